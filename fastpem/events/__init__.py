@@ -1,0 +1,1 @@
+"""Users' tables to checked arrays of numbers."""

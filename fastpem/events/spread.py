@@ -1,0 +1,75 @@
+"""Where each variable lies and how wide it is, which makes fits free of units."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpem.arrays import Floats
+from fastpem.events.samples import Sample
+from fastpem.events.tables import LARGEST_VALUE, Variable
+
+_GLANCE = 2048  # Events that are enough for a rough scale.
+_CHUNK = 2**18
+_NORMAL_MEDIAN_DEVIATION = 0.6745
+
+
+class Spread(NamedTuple):
+    """Robust figures for each variable, which an outlier does not move."""
+
+    centre: Floats
+    scale: Floats
+    resolution: Floats  # The smallest step between values: large for counts and rounded values.
+
+
+def robust_spread(sample: Sample) -> Spread:
+    """Raises if a variable has no spread."""
+    if len(sample.weights) and sample.weights.min() < 0:
+        mean_and_deviation(sample)
+    # Steps of the golden ratio are fair to sorted and to periodic rows alike.
+    n_events = len(sample.values)
+    rows = (np.arange(_GLANCE) * 0.6180339887498949 % 1 * n_events).astype(np.intp)
+    glance = np.sort(sample.values[rows].T if n_events > _GLANCE else sample.values.T, axis=1)
+    figures = []
+    for index, column in enumerate(glance):
+        if column[0] == column[-1]:
+            whole = sample.values[:, index]
+            column = np.sort(np.append(whole[whole != column[0]][:_GLANCE], column))
+        centre, steps = column[len(column) // 2], np.diff(column)
+        deviations = np.sort(np.abs(column[column != centre] - centre))
+        scale = deviations[len(deviations) // 2] if len(deviations) else 0.0
+        _require_spread(scale, sample.variables[index])
+        figures.append((centre, scale / _NORMAL_MEDIAN_DEVIATION, steps[steps > 0].min()))
+    return Spread(*np.array(figures).T.copy())
+
+
+def mean_and_deviation(sample: Sample) -> tuple[Floats, Floats]:
+    """The weighted mean and standard deviation of each variable."""
+
+    def average(origin: Floats, power: int) -> Floats:
+        total = np.zeros(len(origin))
+        step = max(1, _CHUNK // len(origin))
+        for start in range(0, len(sample.values), step):
+            terms = (sample.values[start : start + step] - origin) ** power
+            if len(sample.weights):
+                terms *= sample.weights[start : start + step, None]
+            total += terms.sum(axis=0)
+        return total / sample.effective_size
+
+    mean = sample.values[0] + average(sample.values[0], 1)
+    variances = average(mean, 2)
+    for name, variance in zip(sample.variables, variances, strict=True):
+        if variance < 0:
+            raise ValueError(
+                f"Negative weights make the variance of variable {name!r} negative "
+                f"({variance:g}), which no distribution has. Add events, or check the weights."
+            )
+        _require_spread(np.sqrt(variance), name)
+    return mean, np.sqrt(variances)
+
+
+def _require_spread(scale: float, name: Variable) -> None:
+    if scale < 1 / LARGEST_VALUE:
+        raise ValueError(
+            f"Variable {name!r} is constant, so a Gaussian cannot describe it. "
+            "Leave it out with `variables=`."
+        )

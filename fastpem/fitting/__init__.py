@@ -1,0 +1,1 @@
+"""The EM loop, its starts and the choice of a model."""

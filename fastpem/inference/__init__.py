@@ -1,0 +1,1 @@
+"""The search, its toys and its p-value."""

@@ -1,0 +1,104 @@
+"""How kernels are compiled, cached and spread over threads.
+
+A kernel is a serial function `share(worker, n_workers, *arguments)` that does every
+`n_workers`-th task, under a `prange` driver. A task writes only its own outputs, so results do
+not depend on the number of threads. Nothing uses `fastmath`: it would break tests for NaN, and
+let the serial and the threaded build round differently.
+"""
+
+import hashlib
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_SOURCE_DIGEST = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()[:10]
+
+
+def helper(function: Function) -> Function:
+    """Compile a function that only kernels call.
+
+    Helpers borrow their arrays and cannot allocate, which keeps reference counting out of loops.
+    """
+    return cast(Function, numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a helper that takes or returns vectors, which must stay in registers."""
+    return cast(
+        Function,
+        numba.njit(no_cpython_wrapper=True, _nrt=False, forceinline=True, **_OPTIONS)(function),
+    )
+
+
+def serial(function: Function) -> Function:
+    """Compile one worker's share of a kernel, or a part of one that allocates."""
+    return _cached(function, parallel=False)
+
+
+def threaded(function: Function) -> Function:
+    """Compile the `prange` driver of a kernel."""
+    return _cached(function, parallel=True)
+
+
+def _cached(function: Function, *, parallel: bool) -> Function:
+    # Numba's cache misses edits to a callee in another file. It names its files after the
+    # function, so a digest of all kernel sources in that name makes any edit a miss.
+    function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    try:
+        return cast(Function, numba.njit(cache=True, parallel=parallel, **_OPTIONS)(function))
+    except RuntimeError:  # No cache folder is writable: compile in every process.
+        return cast(Function, numba.njit(parallel=parallel, **_OPTIONS)(function))
+
+
+# Numba's thread pool takes one caller at a time (workqueue aborts otherwise) and does not survive
+# a fork (GNU OpenMP kills the child). Whoever cannot have this lock runs serially.
+_thread_pool = threading.Lock()
+
+
+def _give_up_thread_pool() -> None:
+    global _thread_pool
+    _thread_pool = threading.Lock()
+    _thread_pool.acquire()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_give_up_thread_pool)
+
+
+def run(
+    share: Callable[..., None],
+    driver: Callable[..., None],
+    n_tasks: int,
+    inputs: tuple[Any, ...],
+    outputs: tuple[np.ndarray, ...],
+) -> None:
+    """Run a kernel on all threads where that is safe, and else on this one."""
+    arguments = (*map(_canonical, inputs), *outputs)
+    lock = _thread_pool
+    if n_tasks > 1 and lock.acquire(blocking=False):
+        try:
+            driver(min(n_tasks, numba.get_num_threads()), arguments)
+        finally:
+            lock.release()
+    else:
+        share(0, 1, *arguments)
+
+
+def _canonical(argument: Any) -> Any:
+    """Give every input array one layout and flag, since each other one would compile again."""
+    if not isinstance(argument, np.ndarray):
+        return argument
+    flags = argument.flags
+    view = argument.view() if flags.c_contiguous and flags.aligned else argument.copy()
+    view.setflags(write=False)
+    return view

@@ -1,0 +1,219 @@
+"""A SIMD vector of doubles for Numba, with one event in each lane.
+
+LLVM's own vectoriser neither blocks registers nor vectorises `exp`, so the kernels say what they
+mean. The vectors are plain LLVM types, which it maps to AVX2, AVX-512 or NEON. Arithmetic
+operators work on them, and a scalar operand stands for a vector of that value.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+Vector: TypeAlias = Any  # Exists only in compiled code.
+Definition: TypeAlias = tuple[Any, Callable[..., Any]]  # An intrinsic's signature and generator.
+
+
+def _register_lanes() -> int:
+    features = config.CPU_FEATURES
+    if features is None:
+        features = binding.get_host_cpu_features().flatten()
+    return 8 if "+avx512f" in features else 4  # Arm has the registers to pair them up.
+
+
+LANES = _register_lanes()
+WIDE = 4 * LANES  # Four registers at once, whose independent chains hide the FMA latency.
+
+
+class _VectorType(types.Type):
+    def __init__(self, size: int) -> None:
+        self.size = size
+        super().__init__(name=f"float64x{size}")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        super().__init__(manager, vector, ir.VectorType(ir.DoubleType(), vector.size))
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    lanes = list(lanes)
+    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes)
+    return builder.shuffle_vector(first, second, mask)
+
+
+def _broadcast(builder: Any, scalar: Any, size: int) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, size), ir.Undefined)
+    first = builder.insert_element(empty, scalar, ir.IntType(32)(0))
+    return _shuffle(builder, first, empty, [0] * size)
+
+
+def _lanewise(emit: Callable[..., Any], *operands: Any) -> Definition:
+    """Define an operation on vectors and scalars by `emit(builder, *vectors)`."""
+    vector = next(operand for operand in operands if isinstance(operand, _VectorType))
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors = [
+            value if kind == vector else _broadcast(builder, value, vector.size)
+            for kind, value in zip(signature.args, values, strict=True)
+        ]
+        return emit(builder, *vectors)
+
+    return vector(*(vector if kind == vector else types.float64 for kind in operands)), generate
+
+
+def _overload_operator(operations: tuple[Any, ...], instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Definition:
+        return _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b), left, right)
+
+    def choose(left: Any, right: Any) -> Any:
+        def implementation(left: Any, right: Any) -> Any:
+            return apply(left, right)
+
+        if isinstance(left, _VectorType) or isinstance(right, _VectorType):
+            return implementation
+        return None
+
+    for operation in operations:
+        overload(operation, jit_options={"forceinline": True})(choose)
+
+
+_overload_operator((operator.add, operator.iadd), "fadd")
+_overload_operator((operator.sub, operator.isub), "fsub")
+_overload_operator((operator.mul, operator.imul), "fmul")
+_overload_operator((operator.truediv,), "fdiv")
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Definition:
+    """a * b + c, in one instruction where the CPU has it."""
+
+    def emit(builder: Any, *vectors: Any) -> Any:
+        kind = vectors[0].type
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(kind, [kind] * 3), f"llvm.fmuladd.v{kind.count}f64"
+        )
+        return builder.call(function, vectors)
+
+    return _lanewise(emit, a, b, c)
+
+
+@intrinsic
+def where_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Definition:
+    """`then` in the lanes where a > b, and `otherwise` in the rest."""
+
+    def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
+
+    return _lanewise(emit, a, b, then, otherwise)
+
+
+def _bitwise(instruction: str) -> Any:
+    """Define an integer instruction between the bits of each lane and one integer."""
+
+    @intrinsic
+    def apply(_: Any, vector: Any, integer: Any) -> Definition:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            operand = _broadcast(builder, values[1], vector.size)
+            bits = builder.bitcast(values[0], operand.type)
+            return builder.bitcast(getattr(builder, instruction)(bits, operand), values[0].type)
+
+        return vector(vector, types.int64), generate
+
+    return apply
+
+
+shift_bits_left = _bitwise("shl")
+shift_bits_right = _bitwise("lshr")
+add_to_bits = _bitwise("add")
+mask_bits = _bitwise("and_")
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, size: int) -> Any:
+    """Point at the vector that starts at `array[index]`. Nothing checks the bounds."""
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, values[0])
+    index = [
+        context.cast(builder, value, kind, types.intp)
+        for value, kind in zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True)
+    ]
+    pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
+    return builder.bitcast(pointer, ir.VectorType(ir.DoubleType(), size).as_pointer())
+
+
+def _constructors(size: int) -> tuple[Any, Any]:
+    @intrinsic
+    def load(_: Any, array: Any, index: Any) -> Definition:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.load(_address(context, builder, signature, values, size), align=8)
+
+        return _VectorType(size)(array, index), generate
+
+    @intrinsic
+    def fill(_: Any, scalar: Any) -> Definition:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return _broadcast(builder, values[0], size)
+
+        return _VectorType(size)(types.float64), generate
+
+    return load, fill
+
+
+load, fill = _constructors(LANES)
+load_wide, fill_wide = _constructors(WIDE)
+load_four, _ = _constructors(4)
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Definition:
+    """Write a vector along the last axis, from `array[index]` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, signature, values, vector.size), 8)
+
+    return types.none(array, index, vector), generate
+
+
+def _fold(builder: Any, vector: Any, size: int) -> Any:
+    """Add a vector's halves until `size` lanes are left."""
+    while vector.type.count > size:
+        half = vector.type.count // 2
+        vector = builder.fadd(
+            _shuffle(builder, vector, vector, range(half)),
+            _shuffle(builder, vector, vector, range(half, 2 * half)),
+        )
+    return vector
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Definition:
+    """The sum of the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.extract_element(_fold(builder, values[0], 1), ir.IntType(32)(0))
+
+    return types.float64(vector), generate
+
+
+@intrinsic
+def four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Definition:
+    """The sums of four vectors as one vector, in a third of the instructions of four `total`s."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def add_lanes(first: Any, second: Any, these: list[int], those: list[int]) -> Any:
+            return builder.fadd(
+                _shuffle(builder, first, second, these), _shuffle(builder, first, second, those)
+            )
+
+        a, b, c, d = (_fold(builder, value, 4) for value in values)
+        ab = add_lanes(a, b, [0, 4, 2, 6], [1, 5, 3, 7])
+        cd = add_lanes(c, d, [0, 4, 2, 6], [1, 5, 3, 7])
+        return add_lanes(ab, cd, [0, 1, 4, 5], [2, 3, 6, 7])
+
+    return _VectorType(4)(a, b, c, d), generate

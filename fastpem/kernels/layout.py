@@ -1,0 +1,86 @@
+"""The arrays that kernels share.
+
+Parameters carry a leading axis of fits. With K components and p variables, a fit's covariances
+have the shape (K, p, p) if full, (K, 1, p) if diagonal and (1, p, p) if tied, and kernels read
+the form from that shape.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpem.arrays import Floats, Integers
+from fastpem.kernels.jit import serial
+
+ABSENT = np.empty(0)  # Stands for unit weights, or for no frozen background.
+
+
+class Events(NamedTuple):
+    """Events as a pass reads them: `(values[:, columns] - centre) / scale`, without a copy."""
+
+    values: Floats  # (n, any)
+    columns: Integers  # (p,)
+    centre: Floats  # (p,)
+    scale: Floats  # (p,)
+    weights: Floats = ABSENT  # (n,)
+    log_background: Floats = ABSENT  # (n,): the log-density of a frozen component
+
+    @classmethod
+    def plain(
+        cls, values: Floats, weights: Floats = ABSENT, log_background: Floats = ABSENT
+    ) -> "Events":
+        """All columns, as they are."""
+        p = values.shape[1]
+        return cls(values, np.arange(p), np.zeros(p), np.ones(p), weights, log_background)
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.weights.sum()) if len(self.weights) else float(len(self.values))
+
+    def on_columns(self, columns: Integers) -> "Events":
+        return self._replace(
+            columns=self.columns[columns], centre=self.centre[columns], scale=self.scale[columns]
+        )
+
+    def standardised(self, rows: Integers | slice) -> Floats:
+        """A copy of some rows, as a pass sees them."""
+        return (self.values[rows][:, self.columns] - self.centre) / self.scale
+
+
+class Parameters(NamedTuple):
+    """A batch of mixtures. What the proportions leave of 1 belongs to the frozen background."""
+
+    proportions: Floats  # (fits, K)
+    means: Floats  # (fits, K, p)
+    covariances: Floats  # (fits, K or 1, p or 1, p)
+
+    @property
+    def n_fits(self) -> int:
+        return len(self.proportions)
+
+    @property
+    def variances(self) -> Floats:
+        """The diagonals, of shape (fits, K or 1, p)."""
+        if self.covariances.shape[2] == 1:
+            return self.covariances[:, :, 0]
+        return self.covariances.diagonal(axis1=2, axis2=3)
+
+    def take(self, fits: np.ndarray | list[int]) -> "Parameters":
+        return Parameters(self.proportions[fits], self.means[fits], self.covariances[fits])
+
+    def put(self, fits: np.ndarray, source: "Parameters") -> None:
+        for array, values in zip(self, source, strict=True):
+            array[fits] = values
+
+    @staticmethod
+    def join(batches: "list[Parameters]") -> "Parameters":
+        return Parameters(*map(np.concatenate, zip(*batches, strict=True)))
+
+
+@serial
+def aligned_rows(n_rows: int, length: int) -> Floats:
+    """Zeroed scratch rows on cache-line boundaries, padded so that they fall in different sets."""
+    stride = length + 8
+    memory = np.zeros(n_rows * stride + 8)
+    first = (64 - np.int64(memory.ctypes.data) % 64) % 64 // 8
+    return memory[first : first + n_rows * stride].reshape(n_rows, stride)

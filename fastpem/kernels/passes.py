@@ -1,0 +1,188 @@
+"""The fused pass over events: log-density, responsibilities and sufficient statistics.
+
+Each fit of a batch reads its own range of rows. A range is cut into blocks by its length alone,
+and the blocks' sums are added in order, so a result depends neither on the threads nor on the
+other fits. No events-by-components array exists unless the caller asks for one.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import prange
+
+from fastpem.arrays import Floats, Integers
+from fastpem.kernels.density import copy_row, half_distances, load_row, load_tile, share_out
+from fastpem.kernels.jit import run, serial, threaded
+from fastpem.kernels.lanes import WIDE
+from fastpem.kernels.layout import Events, Parameters, aligned_rows
+from fastpem.kernels.matrices import Factors, factorise
+from fastpem.kernels.moments import add_moments, row_product, row_sum
+
+_TILE_VALUES = 3072  # A tile's variables and responsibilities fit the first-level cache.
+_BLOCK_EVENTS = 4096
+_MOST_BLOCKS = 256
+_MOST_PARTIAL_SUMS = 2**21  # Of one fit: 16 MB.
+
+
+class Statistics(NamedTuple):
+    """Weighted sums over events, for each fit. Sums over separate events add up.
+
+    r is a responsibility and d = x - mean, with the means that the pass was given.
+    """
+
+    log_likelihood: Floats  # (fits,)
+    counts: Floats  # (fits, K + 1): r, with the frozen background's last
+    first: Floats  # (fits, K, p): r d
+    second: Floats  # shaped like the covariances: r d x', valid up to the diagonal
+
+
+@serial
+def _pass_share(
+    worker: int,
+    n_workers: int,
+    blocks: Integers,
+    values: Floats,
+    columns: Integers,
+    centre: Floats,
+    scale: Floats,
+    weights: Floats,
+    log_background: Floats,
+    means: Floats,
+    whiteners: Floats,
+    shifts: Floats,
+    log_heights: Floats,
+    log_likelihood: Floats,
+    counts: Floats,
+    first: Floats,
+    second: Floats,
+    log_densities: Floats,
+    responsibilities: Floats,
+) -> None:
+    """Pass over blocks (fit, first row, end row), filling those outputs that are not empty."""
+    _, n_components, p = means.shape
+    n_terms = n_components + (len(log_background) > 0)
+    length = max(64, min(512, _TILE_VALUES // (p + n_terms) // WIDE * WIDE))
+    tile = aligned_rows(p + 3, length)  # Register blocks read up to three rows of zeros.
+    scratch = aligned_rows(p + 1, length)
+    terms = aligned_rows(n_terms + 2, length)
+    tile_weights, log_density = terms[n_terms], terms[n_terms + 1]
+
+    for block in range(worker, len(blocks), n_workers):
+        fit, stop = blocks[block, 0], blocks[block, 2]
+        for start in range(blocks[block, 1], stop, length):
+            n_events = min(length, stop - start)
+            rows = slice(start, start + n_events)
+            size = load_tile(values[rows], columns, centre, scale, tile)
+            load_row(weights[rows], 1.0, n_events, size, tile_weights)
+            half_distances(tile, size, whiteners[fit], shifts[fit], scratch, terms)
+            if n_terms > n_components:
+                load_row(log_background[rows], -1.0, n_events, size, terms[n_components])
+            share_out(terms, size, log_heights[fit, :n_terms], tile_weights, log_density)
+
+            if len(log_likelihood):
+                log_likelihood[block] += row_product(tile_weights, log_density, size)
+            if len(counts):
+                for k in range(n_terms):
+                    counts[block, k] += row_sum(terms[k], size)
+                add_moments(tile, size, terms, means[fit], scratch, first[block], second[block])
+            if len(log_densities):
+                copy_row(log_density, log_densities[rows])
+            if len(responsibilities):
+                for k in range(n_components):
+                    copy_row(terms[k], responsibilities[rows, k])
+
+
+@threaded
+def _pass(n_workers: int, arguments: Any) -> None:
+    for worker in prange(n_workers):
+        _pass_share(np.int64(worker), n_workers, *arguments)
+
+
+_NO_OUTPUTS = {
+    "log_likelihood": np.empty(0),
+    "counts": np.empty((0, 0)),
+    "first": np.empty((0, 0, 0)),
+    "second": np.empty((0, 0, 0, 0)),
+    "log_densities": np.empty(0),
+    "responsibilities": np.empty((0, 0)),
+}
+
+
+class _Plan:
+    """A pass that is ready to run: the factors, and each fit's rows cut into blocks."""
+
+    def __init__(self, events: Events, parameters: Parameters, ranges: Integers | None) -> None:
+        if ranges is None:
+            ranges = np.full((parameters.n_fits, 2), (0, len(events.values)))
+        self.factors: Factors = factorise(parameters)
+        most = min(_MOST_BLOCKS, max(2, _MOST_PARTIAL_SUMS // self.factors.whiteners[0].size))
+        lengths = ranges[:, 1] - ranges[:, 0]
+        n_blocks = np.minimum(lengths // (2 * _BLOCK_EVENTS) * 2, most)  # Even, for two threads.
+        np.maximum(n_blocks, 1, out=n_blocks)
+        self.first_blocks = n_blocks.cumsum() - n_blocks
+        fits = np.arange(len(ranges)).repeat(n_blocks)
+        self.n_blocks = len(fits)
+        places = (np.arange(len(fits)) - self.first_blocks[fits])[:, None] + (0, 1)
+        blocks = np.empty((len(fits), 3), dtype=np.int64)
+        blocks[:, 0] = fits
+        blocks[:, 1:] = ranges[fits, :1] + places * lengths[fits, None] // n_blocks[fits, None]
+        self._inputs = (blocks, *events, parameters.means, *self.factors)
+
+    def run(self, **outputs: Floats) -> None:
+        run(_pass_share, _pass, self.n_blocks, self._inputs, (*(_NO_OUTPUTS | outputs).values(),))
+
+    def add_blocks(self, sums: Floats) -> Floats:
+        if self.n_blocks == len(self.first_blocks):
+            return sums
+        return np.add.reduceat(sums, self.first_blocks)
+
+    def log_likelihood(self, sums: Floats) -> Floats:
+        """Each fit's sum, or NaN if one of its components has no factor."""
+        return np.where(np.isnan(self.factors.log_heights).any(1), np.nan, self.add_blocks(sums))
+
+
+def sufficient_statistics(
+    events: Events, parameters: Parameters, ranges: Integers | None = None
+) -> Statistics:
+    """The E-step. `ranges` (fits, 2) gives each fit's rows; by default every fit reads all."""
+    plan = _Plan(events, parameters, ranges)
+    _, n_components, p = parameters.means.shape
+    n_matrices, n_rows = parameters.covariances.shape[1:3]
+    padded_rows, padded_columns = plan.factors.whiteners.shape[2], (p + 3) // 4 * 4
+    sums = Statistics(
+        np.zeros(plan.n_blocks),
+        np.zeros((plan.n_blocks, n_components + 1)),
+        np.zeros((plan.n_blocks, n_components, p)),
+        np.zeros((plan.n_blocks, n_matrices, padded_rows, padded_columns)),
+    )
+    plan.run(**sums._asdict())
+    return Statistics(
+        plan.log_likelihood(sums.log_likelihood),
+        plan.add_blocks(sums.counts),
+        plan.add_blocks(sums.first),
+        plan.add_blocks(sums.second)[:, :, :n_rows, :p],
+    )
+
+
+def log_likelihood(
+    events: Events, parameters: Parameters, ranges: Integers | None = None
+) -> Floats:
+    """Each fit's weighted sum of log-densities."""
+    plan = _Plan(events, parameters, ranges)
+    sums = np.zeros(plan.n_blocks)
+    plan.run(log_likelihood=sums)
+    return plan.log_likelihood(sums)
+
+
+def log_density(events: Events, parameters: Parameters, ranges: Integers | None = None) -> Floats:
+    """The log-density of each event, under the one fit whose range holds it."""
+    result = np.empty(len(events.values))
+    _Plan(events, parameters, ranges).run(log_densities=result)
+    return result
+
+
+def responsibilities(events: Events, parameters: Parameters) -> Floats:
+    """Each event's weight times its probability of each component of a lone fit: (n, K)."""
+    result = np.empty((len(events.values), parameters.means.shape[1]))
+    _Plan(events, parameters, None).run(responsibilities=result)
+    return result

@@ -1,0 +1,1 @@
+"""Mixtures, covariance forms, penalties and transforms."""

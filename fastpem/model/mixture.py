@@ -1,0 +1,180 @@
+"""A Gaussian mixture that scores and draws events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastpem.arrays import Floats, Integers, RandomSource
+from fastpem.events.tables import EventsLike, Table, Variable
+from fastpem.kernels import passes
+from fastpem.kernels.layout import Events, Parameters
+from fastpem.model.forms import Form, full_matrices, simplest_form
+
+_PREDICT_VALUES = 2**21  # Responsibilities held at once by `predict`.
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Mixture:
+    """K Gaussian components in p variables.
+
+    `proportions` is (K,), `means` is (K, p) and `covariances` is (K, p, p). `variables` names the
+    columns that are read from a table; without it, all columns are taken in order.
+    """
+
+    proportions: Floats
+    means: Floats
+    covariances: Floats
+    variables: tuple[Variable, ...] | None
+
+    def __init__(
+        self,
+        proportions: ArrayLike,
+        means: ArrayLike,
+        covariances: ArrayLike,
+        variables: Sequence[Variable] | None = None,
+    ) -> None:
+        arrays = {"proportions": proportions, "means": means, "covariances": covariances}
+        for name, given in arrays.items():
+            array = np.array(given, dtype=np.float64, order="C")
+            if not np.isfinite(array).all():
+                raise ValueError(f"`{name}` must be finite.")
+            array.setflags(write=False)
+            object.__setattr__(self, name, array)
+        object.__setattr__(self, "variables", None if variables is None else tuple(variables))
+        self._check()
+
+    @classmethod
+    def from_parameters(
+        cls,
+        parameters: Parameters,
+        centre: Floats | float = 0.0,
+        scale: Floats | float = 1.0,
+        variables: Sequence[Variable] | None = None,
+    ) -> "Mixture":
+        """The mixture of `centre + scale * x`, where x follows a lone fit."""
+        return cls(
+            parameters.proportions[0] / parameters.proportions.sum(),
+            centre + scale * parameters.means[0],
+            full_matrices(parameters)[0] * np.outer(scale, scale),
+            variables,
+        )
+
+    def to_parameters(
+        self, form: Form, centre: Floats | float = 0.0, scale: Floats | float = 1.0
+    ) -> Parameters:
+        """The lone fit that `(x - centre) / scale` follows, in the nearest such form."""
+        proportions = self.proportions[None].copy()
+        matrices = self.covariances[None] / np.outer(scale, scale)
+        return Parameters(
+            proportions, (self.means[None] - centre) / scale, form.pack(matrices, proportions)
+        )
+
+    @property
+    def n_components(self) -> int:
+        return len(self.proportions)
+
+    def marginal(self, columns: Integers) -> "Mixture":
+        """The mixture of the variables at these positions."""
+        return Mixture(
+            self.proportions,
+            self.means[:, columns],
+            self.covariances[:, columns[:, None], columns],
+            self.variables and [self.variables[column] for column in columns],
+        )
+
+    def logpdf(self, events: EventsLike) -> Floats:
+        """The log-density of each event: (n,)."""
+        values = self._read(events)
+        first, *rest = (passes.log_density(*factor.bind(values)) for factor in self._factors)
+        return sum(rest, first)
+
+    def responsibilities(self, events: EventsLike) -> Floats:
+        """The probability that each event comes from each component: (n, K)."""
+        return passes.responsibilities(*self._factors[0].bind(self._read(events)))
+
+    def predict(self, events: EventsLike) -> Integers:
+        """The index of each event's likeliest component: (n,)."""
+        values = self._read(events)
+        labels = np.empty(len(values), dtype=np.intp)
+        step = max(1, _PREDICT_VALUES // self.n_components)
+        for start in range(0, len(values), step):
+            rows = slice(start, start + step)
+            labels[rows] = passes.responsibilities(*self._factors[0].bind(values[rows])).argmax(1)
+        return labels
+
+    def sample(self, n_events: int, *, rng: RandomSource = None) -> Floats:
+        """Draw events, in random order: (n_events, p)."""
+        generator = np.random.default_rng(rng)
+        shares = self.proportions / self.proportions.sum()
+        labels = generator.choice(self.n_components, size=n_events, p=shares)
+        events = generator.standard_normal((n_events, self.means.shape[1]))
+        for k, factor in enumerate(np.linalg.cholesky(self.covariances)):
+            rows = np.flatnonzero(labels == k)
+            events[rows] = events[rows] @ factor.T + self.means[k]
+        return events
+
+    def _read(self, events: EventsLike) -> Floats:
+        return Table(events, "the events").matrix(self.variables, self.means.shape[1])
+
+    @cached_property
+    def _factors(self) -> list["_Factor"]:
+        """Independent parts of the density: removed variables are scored once, not K times."""
+        variances = self.covariances.diagonal(axis1=1, axis2=2)
+        removed = (
+            (self.means == self.means[0])
+            & (variances == variances[0])
+            & (np.count_nonzero(self.covariances, axis=2) == 1)
+        ).all(axis=0)
+        if removed.all() or not removed.any():
+            return [_Factor.of(self, np.arange(len(removed)))]
+        common = Mixture([1.0], self.means[:1], self.covariances[:1])
+        kept, dropped = np.flatnonzero(~removed), np.flatnonzero(removed)
+        return [_Factor.of(self, kept), _Factor.of(common, dropped)]
+
+    def _check(self) -> None:
+        shapes = (self.proportions.shape, self.means.shape, self.covariances.shape)
+        k, p = self.means.shape if self.means.ndim == 2 else (0, 0)
+        if not k * p or shapes != ((k,), (k, p), (k, p, p)):
+            raise ValueError(
+                "With K components and p variables, `proportions`, `means` and `covariances` "
+                f"need the shapes (K,), (K, p) and (K, p, p), but have {shapes}."
+            )
+        if self.variables is not None and not len(self.variables) == len(set(self.variables)) == p:
+            raise ValueError(f"`variables` must be {p} different names, not {self.variables}.")
+        if self.proportions.min() < 0 or abs(self.proportions.sum() - 1) > 1e-6:
+            raise ValueError(
+                f"`proportions` must be at least 0 and sum to 1, but are {self.proportions}."
+            )
+        for index, matrix in enumerate(self.covariances):
+            if not _is_covariance(matrix):
+                raise ValueError(f"`covariances[{index}]` is not symmetric and positive definite.")
+
+
+@dataclass(frozen=True)
+class _Factor:
+    """The mixture of some columns, about the mean of its largest component."""
+
+    columns: Integers
+    centre: Floats
+    parameters: Parameters
+
+    @classmethod
+    def of(cls, mixture: Mixture, columns: Integers) -> "_Factor":
+        part = mixture.marginal(columns)
+        centre = part.means[part.proportions.argmax()]
+        return cls(columns, centre, part.to_parameters(simplest_form(part.covariances), centre))
+
+    def bind(self, values: Floats) -> tuple[Events, Parameters]:
+        return Events(values, self.columns, self.centre, np.ones(len(self.centre))), self.parameters
+
+
+def _is_covariance(matrix: Floats) -> bool:
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return False
+    deviations = np.sqrt(matrix.diagonal())
+    return bool((np.abs(matrix - matrix.T) <= 1e-6 * np.outer(deviations, deviations)).all())
