@@ -44,6 +44,19 @@ def cholesky(matrix: Floats) -> bool:
 
 
 @helper
+def invert_factor(factor: Floats, inverse: Floats) -> None:
+    """Write the lower triangle of the inverse of a lower triangular matrix."""
+    for i in range(len(factor)):
+        for j in range(i + 1):
+            inverse[i, j] = i == j
+        for earlier in range(i):
+            for j in range(earlier + 1):
+                inverse[i, j] -= factor[i, earlier] * inverse[earlier, j]
+        for j in range(i + 1):
+            inverse[i, j] /= factor[i, i]
+
+
+@helper
 def _whitener(covariance: Floats, scratch: Floats, whitener: Floats) -> float:
     """Write the inverse factor of twice the covariance. Returns the log-density at the mean."""
     p = covariance.shape[1]
@@ -58,13 +71,8 @@ def _whitener(covariance: Floats, scratch: Floats, whitener: Floats) -> float:
             scratch[i, j] = 2.0 * covariance[i, j]
     if not cholesky(scratch):
         return math.nan
+    invert_factor(scratch, whitener)
     for i in range(p):
-        whitener[i, i] = 1.0
-        for earlier in range(i):
-            for j in range(earlier + 1):
-                whitener[i, j] -= scratch[i, earlier] * whitener[earlier, j]
-        for j in range(i + 1):
-            whitener[i, j] /= scratch[i, i]
         log_peak += math.log(whitener[i, i])
     return log_peak
 
@@ -118,7 +126,7 @@ def factorise(parameters: Parameters) -> Factors:
 
 
 @serial
-def raise_to_floor(covariance: Floats, floor: Floats) -> None:
+def _raise_to_floor(covariance: Floats, floor: Floats) -> None:
     """Replace a covariance by the likeliest one that is no narrower than diag(floor)."""
     p = len(floor)
     if len(covariance) < p:
@@ -150,7 +158,7 @@ def raise_to_floor(covariance: Floats, floor: Floats) -> None:
 def _floor_share(worker: int, n_workers: int, floors: Floats, covariances: Floats) -> None:
     for fit in range(worker, len(covariances), n_workers):
         for covariance in covariances[fit]:
-            raise_to_floor(covariance, floors[fit])
+            _raise_to_floor(covariance, floors[fit])
 
 
 @threaded

@@ -1,0 +1,105 @@
+"""Penalised fits: at given strengths, or along a path of them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fastpem.arrays import Flags
+from fastpem.fitting.em import Solutions
+from fastpem.fitting.problem import NO_PENALTY, ROUGH, Model, Problem
+from fastpem.kernels.layout import Parameters
+from fastpem.model.forms import Form, embedded, marginal
+from fastpem.model.penalty import Penalty
+from fastpem.model.structure import Structure
+
+# In units of the pull of a variable that is pure noise.
+_PATH = 0.35 * 1.3 ** np.arange(24)
+_PATIENCE = 3  # New structures in a row that are worse than the best one.
+
+
+def fit_at(problem: Problem, starts: Parameters, strengths: Penalty) -> Model:
+    """The best of some starts at given strengths, with the structure that it shows."""
+    free = Structure.free(problem.form, *starts.means.shape[1:])
+    if not strengths:
+        return problem.fit(starts.take([0]), free, strengths, ROUGH)
+    shrunk = _best_first(problem, problem.solve(starts, free, strengths, ROUGH)).take([0])
+    structure = free.as_shrunk(shrunk) if strengths.means or strengths.variances else free
+    structure = structure.without(_removed(problem, structure, shrunk))
+    if strengths.eigenvalues:
+        structure = _pooled(problem, structure, shrunk)
+    return problem.fit(shrunk, structure, strengths, ROUGH)
+
+
+def fit_path(problem: Problem, starts: Parameters) -> Iterator[Model]:
+    """Unshrunk refits of the structures met from weak strengths to strong ones.
+
+    The direction matters: components that a strong penalty has merged never part again. Variables
+    that every running start has removed leave the later fits.
+    """
+    form, (n_components, p) = problem.form, starts.means.shape[1:]
+    active = Structure.free(form, n_components, p)
+    best = _refit(problem, active, starts.take([0]), NO_PENALTY)
+    yield best
+    seen, n_worse = {active.key}, 0
+    for level in _PATH:
+        strengths = _strengths(form, level, problem.size / n_components)
+        starts = _best_first(problem, problem.solve(starts, active, strengths, ROUGH))
+        leader = starts.take([0])
+        structure = active.as_shrunk(leader)
+        if structure.key not in seen:
+            seen.add(structure.key)
+            model = _refit(problem, structure, embedded(leader, active.kept, p, form), strengths)
+            yield model
+            improved = model.candidate.order < best.candidate.order
+            best, n_worse = (model, 0) if improved else (best, n_worse + 1)
+        all_merged = (structure.inert if form.diagonal else structure.shared_means).all()
+        if all_merged or (n_worse >= _PATIENCE and level > 2):
+            return
+
+        fits = [starts.take([fit]) for fit in range(math.ceil(0.6 * starts.n_fits - 0.3))]
+        removed = np.all([_removed(problem, active.as_shrunk(fit), fit) for fit in fits], axis=0)
+        active = active.without(removed)
+        starts = marginal(Parameters.join(fits), np.flatnonzero(~removed))
+
+
+def _strengths(form: Form, level: float, events_per_component: float) -> Penalty:
+    noise = float(level) * math.sqrt(events_per_component)
+    return Penalty(
+        means=noise,
+        variances=noise if form.diagonal else 0.0,
+        eigenvalues=0.0 if form.diagonal or form.shared else noise / 16,
+    )
+
+
+def _best_first(problem: Problem, solutions: Solutions) -> Parameters:
+    order = np.lexsort((-solutions.objective, problem.collapsed(solutions.parameters)))
+    return solutions.parameters.take(order)
+
+
+def _refit(problem: Problem, structure: Structure, start: Parameters, found_at: Penalty) -> Model:
+    """Fit a structure without shrinkage, and drop what then shows to be needless."""
+    structure = structure.without(structure.inert)
+    start = problem.fit(start, structure, NO_PENALTY, ROUGH).parameters
+    everything = np.ones(len(structure.kept), dtype=bool)
+    structure = structure.without(
+        structure.dispensable(marginal(start, structure.kept), problem.size, everything)
+    )
+    if not problem.form.diagonal and not problem.form.shared:
+        structure = _pooled(problem, structure, start)
+    model = problem.fit(start, structure, NO_PENALTY, ROUGH)
+    return replace(model, candidate=replace(model.candidate, penalty=found_at))
+
+
+def _removed(problem: Problem, structure: Structure, shrunk: Parameters) -> Flags:
+    """The variables that a penalised fit does without."""
+    if problem.form.diagonal:
+        return structure.inert
+    return structure.dispensable(shrunk, problem.size, among=structure.shared_means)
+
+
+def _pooled(problem: Problem, structure: Structure, fit: Parameters) -> Structure:
+    if not len(structure.kept):
+        return structure
+    return structure.with_pooling(marginal(fit, structure.kept), problem.size, problem.floors.min())

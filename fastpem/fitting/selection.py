@@ -1,0 +1,91 @@
+"""The choice of the number of components, and of a structure, by BIC."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastpem.fitting.path import fit_at, fit_path
+from fastpem.fitting.problem import NO_PENALTY, Candidate, Model, Problem, Stopping
+from fastpem.fitting.race import race
+from fastpem.kernels.layout import Events, Parameters
+from fastpem.model.penalty import Penalty, PenaltyChoice
+
+ComponentChoice: TypeAlias = int | Sequence[int] | None
+
+MOST_COMPONENTS = 1024
+_PATIENCE = 2  # Counts in a row that do not improve BIC.
+
+
+class Selection(NamedTuple):
+    model: Model
+    candidates: tuple[Candidate, ...]
+
+
+def component_counts(n_components: ComponentChoice, n_events: int) -> list[int] | None:
+    """The counts asked for, checked and in order."""
+    if n_components is None:
+        return None
+    counts = list(n_components) if isinstance(n_components, Iterable) else [n_components]
+    most = min(n_events, MOST_COMPONENTS)
+    if not counts or not all(isinstance(k, Integral) and 1 <= int(k) <= most for k in counts):
+        raise ValueError(
+            f"The number of components must be None, or one or more whole numbers from 1 to {most} "
+            f"(there are {n_events:,} events, and the limit is {MOST_COMPONENTS}), "
+            f"not {n_components!r}."
+        )
+    return sorted({int(count) for count in counts})
+
+
+def models_from(problem: Problem, starts: Parameters, penalty: PenaltyChoice) -> list[Model]:
+    """Rough fits with the starts' number of components: one, or one for each structure."""
+    if isinstance(penalty, Penalty | None):
+        return [fit_at(problem, starts, penalty or NO_PENALTY)]
+    return list(fit_path(problem, starts))
+
+
+def climb(
+    problem: Problem,
+    events: Events,
+    counts: Sequence[int] | None,
+    penalty: PenaltyChoice,
+    rng: np.random.Generator,
+    *,
+    thorough: bool = True,
+) -> list[Model]:
+    """Rough fits for each count, or for growing counts until BIC stops improving."""
+    models: list[Model] = []
+    smaller, n_worse = None, 0
+    for count in counts or _ladder(len(events.values), thorough):
+        starts = race(problem, events, count, smaller, rng, thorough=thorough)
+        models += models_from(problem, starts, penalty)
+        smaller = starts.take([0]) if penalty else models[-1].parameters
+        n_worse = 0 if _best(models).candidate.n_components == count else n_worse + 1
+        if counts is None and n_worse == _PATIENCE:
+            break
+    return models
+
+
+def finish(problem: Problem, models: Sequence[Model], stopping: Stopping) -> Selection:
+    """Take the best of the rough fits to convergence."""
+    rough = _best(models)
+    final = problem.fit(rough.parameters, rough.structure, rough.strengths, stopping)
+    final = replace(
+        final,
+        candidate=replace(final.candidate, penalty=rough.candidate.penalty),
+        n_passes=rough.n_passes + final.n_passes,
+    )
+    return Selection(final, tuple((final if m is rough else m).candidate for m in models))
+
+
+def _best(models: Sequence[Model]) -> Model:
+    return min(models, key=lambda model: model.candidate.order)
+
+
+def _ladder(n_events: int, thorough: bool) -> Iterator[int]:
+    count = 1
+    while count <= min(n_events, MOST_COMPONENTS):
+        yield count
+        count += 1 if thorough else max(1, count // 2)
