@@ -1,6 +1,7 @@
-"""Names for the array types in signatures."""
+"""Names for the array types in signatures, and rows of batched records."""
 
-from typing import TypeAlias
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,3 +12,8 @@ Flags: TypeAlias = NDArray[np.bool_]
 
 # Whatever `numpy.random.default_rng` takes (Scientific Python's SPEC 7).
 RandomSource: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
+
+
+def rows_of(arrays: Iterable[np.ndarray], rows: np.ndarray | slice | list[int]) -> list[Any]:
+    """The same rows of each of a record's arrays."""
+    return [array[rows] for array in arrays]

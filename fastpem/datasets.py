@@ -87,8 +87,8 @@ _DIJET_COLUMNS = np.dtype([(name, float) for name in ("mass", "jet_mass", "tau21
 
 def dijets(
     n_simulated: int = 1_000_000,
-    n_observed: int = 50_000,
-    n_signal: int = 300,
+    n_observed: int = 30_000,
+    n_signal: int = 150,
     *,
     rng: RandomSource = None,
 ) -> Experiment:

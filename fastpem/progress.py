@@ -1,6 +1,11 @@
 """The progress bar of long work."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 from tqdm import tqdm
+
+OnPass: TypeAlias = Callable[[], object]  # Called after each pass over the events.
 
 
 def progress_bar(progress: bool | None, label: str, unit: str, total: int | None = None) -> tqdm:

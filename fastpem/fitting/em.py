@@ -1,14 +1,14 @@
 """The one EM loop. Plain, penalised, fixed-background, joint and toy fits differ in its inputs."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from fastpem.arrays import Flags, Floats, Integers
+from fastpem.arrays import Flags, Floats, Integers, rows_of
 from fastpem.fitting.likelihood import Likelihood
 from fastpem.fitting.maximise import Constraint, plain_estimates
 from fastpem.kernels.layout import Parameters
+from fastpem.progress import OnPass
 
 TOLERANCE = 0.01  # In total log-likelihood, where one standard error is worth 0.5.
 MOST_PASSES = 2000
@@ -28,7 +28,7 @@ class Solutions(NamedTuple):
     converged: Flags
 
     def take(self, fits: np.ndarray | list[int]) -> "Solutions":
-        return Solutions(self.parameters.take(fits), *(array[fits] for array in self[1:]))
+        return Solutions(self.parameters.take(fits), *rows_of(self[1:], fits))
 
 
 def run_em(
@@ -38,7 +38,7 @@ def run_em(
     *,
     max_iter: int = MOST_PASSES,
     tol: float = TOLERANCE,
-    on_pass: Callable[[], object] = lambda: None,
+    on_pass: OnPass = lambda: None,
 ) -> Solutions:
     """Improve each fit until it converges. Fits do not affect one another.
 

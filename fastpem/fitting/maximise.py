@@ -38,7 +38,11 @@ class Floor:
     def apply(
         self, estimates: Parameters, current: Parameters, sizes: Floats, fits: Integers
     ) -> Parameters:
-        return estimates._replace(covariances=floored(estimates.covariances, self.of(fits)))
+        return self.raised(estimates, fits)
+
+    def raised(self, parameters: Parameters, fits: Integers | None = None) -> Parameters:
+        floors = self.of(np.arange(parameters.n_fits) if fits is None else fits)
+        return parameters._replace(covariances=floored(parameters.covariances, floors))
 
     def penalty(self, parameters: Parameters, fits: Integers) -> float:
         return 0.0

@@ -1,7 +1,7 @@
 """`fit_mixture`: a Gaussian mixture for one sample, in the user's units."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -27,13 +27,14 @@ from fastpem.model.forms import Form, FormName, form_named
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import PenaltyChoice, check_penalty
 from fastpem.model.structure import Structure
-from fastpem.progress import progress_bar
+from fastpem.printing import Printable
+from fastpem.progress import OnPass, progress_bar
 
 MOST_VARIABLES = 2000
 
 
-@dataclass(frozen=True, eq=False)
-class MixtureFit:
+@dataclass(frozen=True, eq=False, repr=False)
+class MixtureFit(Printable):
     """A fitted mixture, and how it was chosen. The reference page describes each field."""
 
     mixture: Mixture
@@ -123,7 +124,7 @@ def fit_mixture(
 
 
 def _standardised(
-    sample: Sample, form: Form, penalised: bool, on_pass: Callable[[], object]
+    sample: Sample, form: Form, penalised: bool, on_pass: OnPass
 ) -> tuple[Problem, Events]:
     """Penalties are defined at mean 0 and variance 1; a plain fit only needs a rough scale."""
     spread = robust_spread(sample)

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastpem.arrays import Flags
 from fastpem.fitting.em import Solutions
-from fastpem.fitting.problem import NO_PENALTY, ROUGH, Model, Problem
+from fastpem.fitting.problem import NO_PENALTY, Model, Problem
 from fastpem.kernels.layout import Parameters
-from fastpem.model.forms import Form, embedded, marginal
+from fastpem.model.forms import Form, marginal
 from fastpem.model.penalty import Penalty
 from fastpem.model.structure import Structure
 
@@ -19,38 +18,36 @@ _PATH = 0.35 * 1.3 ** np.arange(24)
 _PATIENCE = 3  # New structures in a row that are worse than the best one.
 
 
-def fit_at(problem: Problem, starts: Parameters, strengths: Penalty) -> Model:
+def fit_at(problem: Problem, starts: Parameters, free: Structure, strengths: Penalty) -> Model:
     """The best of some starts at given strengths, with the structure that it shows."""
-    free = Structure.free(problem.form, *starts.means.shape[1:])
     if not strengths:
-        return problem.fit(starts.take([0]), free, strengths, ROUGH)
-    shrunk = _best_first(problem, problem.solve(starts, free, strengths, ROUGH)).take([0])
+        return problem.fit(free.embed(starts.take([0])), free, strengths, problem.rough)
+    shrunk = _best_first(problem, problem.solve(starts, free, strengths, problem.rough)).take([0])
     structure = free.as_shrunk(shrunk) if strengths.means or strengths.variances else free
-    structure = structure.without(_removed(problem, structure, shrunk))
+    structure = structure.without(structure.removed_by_penalty(shrunk, problem.size))
     if strengths.eigenvalues:
-        structure = _pooled(problem, structure, shrunk)
-    return problem.fit(shrunk, structure, strengths, ROUGH)
+        structure = _pooled(problem, structure, free.embed(shrunk))
+    return problem.fit(free.embed(shrunk), structure, strengths, problem.rough)
 
 
-def fit_path(problem: Problem, starts: Parameters) -> Iterator[Model]:
+def fit_path(problem: Problem, starts: Parameters, active: Structure) -> Iterator[Model]:
     """Unshrunk refits of the structures met from weak strengths to strong ones.
 
     The direction matters: components that a strong penalty has merged never part again. Variables
     that every running start has removed leave the later fits.
     """
-    form, (n_components, p) = problem.form, starts.means.shape[1:]
-    active = Structure.free(form, n_components, p)
-    best = _refit(problem, active, starts.take([0]), NO_PENALTY)
+    form, n_components = problem.form, starts.means.shape[1]
+    best = _refit(problem, active, active.embed(starts.take([0])), NO_PENALTY)
     yield best
     seen, n_worse = {active.key}, 0
     for level in _PATH:
         strengths = _strengths(form, level, problem.size / n_components)
-        starts = _best_first(problem, problem.solve(starts, active, strengths, ROUGH))
+        starts = _best_first(problem, problem.solve(starts, active, strengths, problem.rough))
         leader = starts.take([0])
         structure = active.as_shrunk(leader)
         if structure.key not in seen:
             seen.add(structure.key)
-            model = _refit(problem, structure, embedded(leader, active.kept, p, form), strengths)
+            model = _refit(problem, structure, active.embed(leader), strengths)
             yield model
             improved = model.candidate.order < best.candidate.order
             best, n_worse = (model, 0) if improved else (best, n_worse + 1)
@@ -59,7 +56,9 @@ def fit_path(problem: Problem, starts: Parameters) -> Iterator[Model]:
             return
 
         fits = [starts.take([fit]) for fit in range(math.ceil(0.6 * starts.n_fits - 0.3))]
-        removed = np.all([_removed(problem, active.as_shrunk(fit), fit) for fit in fits], axis=0)
+        removed = np.all(
+            [active.as_shrunk(fit).removed_by_penalty(fit, problem.size) for fit in fits], axis=0
+        )
         active = active.without(removed)
         starts = marginal(Parameters.join(fits), np.flatnonzero(~removed))
 
@@ -81,22 +80,15 @@ def _best_first(problem: Problem, solutions: Solutions) -> Parameters:
 def _refit(problem: Problem, structure: Structure, start: Parameters, found_at: Penalty) -> Model:
     """Fit a structure without shrinkage, and drop what then shows to be needless."""
     structure = structure.without(structure.inert)
-    start = problem.fit(start, structure, NO_PENALTY, ROUGH).parameters
+    start = problem.fit(start, structure, NO_PENALTY, problem.rough).parameters
     everything = np.ones(len(structure.kept), dtype=bool)
     structure = structure.without(
         structure.dispensable(marginal(start, structure.kept), problem.size, everything)
     )
     if not problem.form.diagonal and not problem.form.shared:
         structure = _pooled(problem, structure, start)
-    model = problem.fit(start, structure, NO_PENALTY, ROUGH)
+    model = problem.fit(start, structure, NO_PENALTY, problem.rough)
     return replace(model, candidate=replace(model.candidate, penalty=found_at))
-
-
-def _removed(problem: Problem, structure: Structure, shrunk: Parameters) -> Flags:
-    """The variables that a penalised fit does without."""
-    if problem.form.diagonal:
-        return structure.inert
-    return structure.dispensable(shrunk, problem.size, among=structure.shared_means)
 
 
 def _pooled(problem: Problem, structure: Structure, fit: Parameters) -> Structure:

@@ -1,21 +1,21 @@
 """A mixture problem in standardised units, and one model fitted to it."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fastpem.arrays import Flags, Floats
+from fastpem.arrays import Flags, Floats, Integers
 from fastpem.fitting.em import Solutions, run_em
 from fastpem.fitting.likelihood import Restrictable
 from fastpem.fitting.maximise import Floor
 from fastpem.fitting.shrinkage import constraint_for
 from fastpem.kernels.layout import Parameters
-from fastpem.model.forms import Form, embedded, marginal
+from fastpem.model.forms import Form, marginal
 from fastpem.model.penalty import Penalty
 from fastpem.model.structure import Structure
+from fastpem.progress import OnPass
 
 RELATIVE_FLOOR = 1e-10  # The smallest variance, as a share of the squared robust spread.
 NO_PENALTY = Penalty()
@@ -66,10 +66,6 @@ class Model:
     n_passes: int
     converged: bool
 
-    @property
-    def kept_parameters(self) -> Parameters:
-        return marginal(self.parameters, self.structure.kept)
-
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -80,7 +76,17 @@ class Problem:
     resolution: Floats  # (p,) steps between values
     mean_squares: Floats  # (p,) of the standardised variables, to score the removed ones
     log_jacobian: float = 0.0  # Per event, from standardised to reported units.
-    on_pass: Callable[[], object] = lambda: None
+    rough: Stopping = ROUGH
+    on_pass: OnPass = lambda: None
+
+    def on_columns(self, columns: Integers) -> "Problem":
+        return replace(
+            self,
+            likelihood=self.likelihood.on_columns(columns),
+            floors=self.floors[columns],
+            resolution=self.resolution[columns],
+            mean_squares=self.mean_squares[columns],
+        )
 
     def solve(
         self, start: Parameters, structure: Structure, strengths: Penalty, stopping: Stopping
@@ -95,7 +101,7 @@ class Problem:
         self, start: Parameters, structure: Structure, strengths: Penalty, stopping: Stopping
     ) -> Model:
         """Fit one model, from a lone start in all variables."""
-        kept, p = structure.kept, structure.n_variables
+        kept = structure.kept
         fit, log_likelihood, n_passes, converged = marginal(start, kept), 0.0, 0, True
         if len(kept):
             solution = self.solve(fit, structure, strengths, stopping)
@@ -106,7 +112,7 @@ class Problem:
         removed = np.delete(self.mean_squares, kept) + math.log(2 * math.pi)
         log_likelihood += self.size * (self.log_jacobian - float(removed.sum()) / 2)
 
-        parameters = embedded(fit, kept, p, self.form)
+        parameters = structure.embed(fit)
         n_components = parameters.means.shape[1]
         n_parameters = structure.n_parameters(fit, self.floors[kept])
         candidate = Candidate(
@@ -136,7 +142,7 @@ class Problem:
         """
         counts = self.size * fits.proportions
         thin = counts < self.form.fewest_events(fits.means.shape[2])
-        collapsed = thin.any(axis=1)
+        collapsed = np.count_nonzero(thin, axis=1) > 0
         for fit in np.flatnonzero(collapsed & ~thin.all(axis=1) & (counts.min(axis=1) > 0.5)):
             means, few = fits.means[fit], thin[fit]
             deviations = np.sqrt(np.broadcast_to(fits.variances[fit], means.shape)[~few])

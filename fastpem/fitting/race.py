@@ -7,7 +7,7 @@ import numpy as np
 from fastpem.fitting.em import Solutions
 from fastpem.fitting.likelihood import OneSample
 from fastpem.fitting.maximise import Floor
-from fastpem.fitting.problem import NO_PENALTY, ROUGH, Problem, Stopping
+from fastpem.fitting.problem import NO_PENALTY, Problem, Stopping
 from fastpem.fitting.starts import fresh_starts, grown_start, merged, single_gaussian, subsample
 from fastpem.kernels.layout import Events, Parameters
 from fastpem.model.structure import Structure
@@ -16,7 +16,7 @@ from fastpem.model.structure import Structure
 _SUBSAMPLE_CYCLES = 1e7
 _RACE_CYCLES = 2e7
 _MOST_STARTS = 24
-_HEAT = Stopping(max_iter=20, tol=ROUGH.tol)
+_FIRST_HEAT_PASSES = 20
 
 
 def race(
@@ -47,10 +47,11 @@ def race(
         starts.append(fresh_starts(few, n_components, n_starts, form, floor, rng))
     runners = Parameters.join(starts)
     if runners.n_fits > 2:
-        runners = _ranked(heats, runners, _HEAT).parameters.take(np.arange(runners.n_fits // 3 + 1))
+        first_heat = _ranked(heats, runners, heats.rough._replace(max_iter=_FIRST_HEAT_PASSES))
+        runners = first_heat.parameters.take(np.arange(runners.n_fits // 3 + 1))
     if runners.n_fits == 1:
         return runners
-    finalists = _ranked(heats, runners, ROUGH)
+    finalists = _ranked(heats, runners, heats.rough)
     if smaller is not None and smaller.means.shape[1] == n_components - 1:
         return finalists.parameters
 
@@ -58,7 +59,7 @@ def race(
     for _ in range(n_components):
         leader = finalists.take([0])
         moved = grown_start(few, merged(leader.parameters, form), n_components, form, floor, rng)
-        finalists = _ranked(heats, Parameters.join([moved, finalists.parameters]), ROUGH)
+        finalists = _ranked(heats, Parameters.join([moved, finalists.parameters]), heats.rough)
         if finalists.objective[0] < leader.objective[0] + np.log(heats.size):
             break
     return finalists.parameters

@@ -7,11 +7,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastpem.arrays import Integers
 from fastpem.fitting.path import fit_at, fit_path
 from fastpem.fitting.problem import NO_PENALTY, Candidate, Model, Problem, Stopping
 from fastpem.fitting.race import race
 from fastpem.kernels.layout import Events, Parameters
+from fastpem.model.forms import marginal
 from fastpem.model.penalty import Penalty, PenaltyChoice
+from fastpem.model.structure import Structure
 
 ComponentChoice: TypeAlias = int | Sequence[int] | None
 
@@ -39,11 +42,16 @@ def component_counts(n_components: ComponentChoice, n_events: int) -> list[int] 
     return sorted({int(count) for count in counts})
 
 
-def models_from(problem: Problem, starts: Parameters, penalty: PenaltyChoice) -> list[Model]:
-    """Rough fits with the starts' number of components: one, or one for each structure."""
+def models_from(
+    problem: Problem, starts: Parameters, penalty: PenaltyChoice, kept: Integers | None = None
+) -> list[Model]:
+    """Rough fits from starts in the `kept` variables: one, or one for each structure."""
+    free = Structure.free(problem.form, starts.means.shape[1], len(problem.floors))
+    if kept is not None:
+        free = free.without(~np.isin(free.kept, kept))
     if isinstance(penalty, Penalty | None):
-        return [fit_at(problem, starts, penalty or NO_PENALTY)]
-    return list(fit_path(problem, starts))
+        return [fit_at(problem, starts, free, penalty or NO_PENALTY)]
+    return list(fit_path(problem, starts, free))
 
 
 def climb(
@@ -53,15 +61,24 @@ def climb(
     penalty: PenaltyChoice,
     rng: np.random.Generator,
     *,
+    kept: Integers | None = None,
     thorough: bool = True,
 ) -> list[Model]:
-    """Rough fits for each count, or for growing counts until BIC stops improving."""
+    """Rough fits for each count, or for growing counts until BIC stops improving.
+
+    Variables other than the `kept` ones are removed from the outset.
+    """
+    kept = np.arange(len(problem.floors)) if kept is None else kept
+    if not len(kept):
+        nothing = Parameters(np.ones((1, 1)), np.empty((1, 1, 0)), np.empty((1, 1, 0, 0)))
+        return models_from(problem, nothing, None, kept)
+    part, events = problem.on_columns(kept), events.on_columns(kept)
     models: list[Model] = []
     smaller, n_worse = None, 0
     for count in counts or _ladder(len(events.values), thorough):
-        starts = race(problem, events, count, smaller, rng, thorough=thorough)
-        models += models_from(problem, starts, penalty)
-        smaller = starts.take([0]) if penalty else models[-1].parameters
+        starts = race(part, events, count, smaller, rng, thorough=thorough)
+        models += models_from(problem, starts, penalty, kept)
+        smaller = starts.take([0]) if penalty else marginal(models[-1].parameters, kept)
         n_worse = 0 if _best(models).candidate.n_components == count else n_worse + 1
         if counts is None and n_worse == _PATIENCE:
             break

@@ -8,6 +8,8 @@ from fastpem.arrays import Floats, Integers
 from fastpem.fitting.maximise import Constraint, Floor
 from fastpem.kernels.layout import ABSENT, Parameters
 from fastpem.kernels.proximal import proximal_step
+from fastpem.model.forms import Form
+from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty
 from fastpem.model.structure import Structure
 
@@ -56,3 +58,11 @@ def constraint_for(
     if strengths or structure.is_constrained:
         return Shrinkage(floor, strengths, structure, anchors)
     return floor
+
+
+def constraint_over(
+    background: Mixture, floor: Floor, strengths: Penalty, form: Form, n_components: int
+) -> Constraint:
+    """For signal components in all variables, whose h1 includes a frozen background's means."""
+    free = Structure.free(form, n_components, background.means.shape[1])
+    return constraint_for(floor, strengths, free, (background.means**2).sum(axis=0))

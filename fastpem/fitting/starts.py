@@ -63,7 +63,7 @@ def fresh_starts(
     batches = [_k_means_starts(events, n_components, n_starts - n_concentric, whole, form, rng)]
     if n_concentric:
         batches.append(_concentric_starts(whole, n_components, n_concentric, form, rng))
-    return _floored(Parameters.join(batches), floor)
+    return floor.raised(Parameters.join(batches))
 
 
 def _k_means_starts(
@@ -161,7 +161,7 @@ def grown_start(
     trials = run_em(
         OneSample(events._replace(log_background=passes.log_density(events, smaller))),
         floor,
-        _floored(Parameters(shares[:, None], points[:, None], covariances), floor),
+        floor.raised(Parameters(shares[:, None], points[:, None], covariances)),
         max_iter=_INSERTION_PASSES,
     )
     sizes = trials.parameters.proportions[:, 0] * events.total_weight
@@ -204,7 +204,3 @@ def merged(fit: Parameters, form: Form) -> Parameters:
     return Parameters(
         np.delete(shares, gone)[None], np.delete(means, gone, axis=0)[None], covariances[None]
     )
-
-
-def _floored(parameters: Parameters, floor: Floor) -> Parameters:
-    return floor.apply(parameters, parameters, ABSENT, np.arange(parameters.n_fits))

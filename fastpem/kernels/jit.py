@@ -40,7 +40,7 @@ def inlined(function: Function) -> Function:
     )
 
 
-def serial(function: Function) -> Function:
+def serial(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile one worker's share of a kernel, or a part of one that allocates."""
     return _cached(function, parallel=False)
 

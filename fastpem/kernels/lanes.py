@@ -217,3 +217,25 @@ def four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Definition:
         return add_lanes(ab, cd, [0, 1, 4, 5], [2, 3, 6, 7])
 
     return _VectorType(4)(a, b, c, d), generate
+
+
+@intrinsic
+def flags_as_bits(_: Any, flags: Any, first: Any) -> Definition:
+    """The 64 booleans from `flags[first]` on as one integer, with the first as its lowest bit."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array = context.make_array(flags)(context, builder, values[0])
+        kind = ir.VectorType(ir.IntType(8), 64)
+        pointer = builder.bitcast(builder.gep(array.data, [values[1]]), kind.as_pointer())
+        set_lanes = builder.icmp_unsigned("!=", builder.load(pointer, align=1), kind(None))
+        return builder.bitcast(set_lanes, ir.IntType(64))
+
+    return types.int64(flags, types.int64), generate
+
+
+@intrinsic
+def trailing_zeros(_: Any, bits: Any) -> Definition:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), generate

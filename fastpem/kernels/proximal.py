@@ -31,8 +31,8 @@ def _shrink_eigenvalues(
     """h3, in place: the best covariance under the penalty strength * trace, among those whose
     smallest `n_pooled` eigenvalues are equal."""
     p = len(scatter)
-    for value in scatter.flat:
-        if not math.isfinite(value):
+    for entry in scatter.flat:
+        if not math.isfinite(entry):
             return  # The next pass finds no factor, and the fit is reported as failed.
     values, vectors = np.linalg.eigh(scatter)
     pooled = 0.0

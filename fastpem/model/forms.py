@@ -78,16 +78,3 @@ def marginal(parameters: Parameters, columns: Integers) -> Parameters:
     if covariances.shape[2] > 1:
         covariances = covariances[:, :, columns]
     return Parameters(parameters.proportions, parameters.means[..., columns], covariances)
-
-
-def embedded(parameters: Parameters, columns: Integers, p: int, form: Form) -> Parameters:
-    """Mixtures in `columns` of p variables, with independent N(0, 1) in the rest."""
-    means = np.zeros((*parameters.proportions.shape, p))
-    means[..., columns] = parameters.means
-    covariances = np.ones((*parameters.covariances.shape[:2], 1, p))
-    if form.diagonal:
-        covariances[..., columns] = parameters.covariances
-    else:
-        covariances = covariances * np.eye(p)
-        covariances[:, :, columns[:, None], columns] = parameters.covariances
-    return Parameters(parameters.proportions, means, covariances)

@@ -85,6 +85,14 @@ class Mixture:
             self.variables and [self.variables[column] for column in columns],
         )
 
+    def marginals(self, columns: Integers) -> Parameters:
+        """A batch with the mixture of the variables in each row of `columns`."""
+        return Parameters(
+            self.proportions[None].repeat(len(columns), axis=0),
+            self.means[:, columns].swapaxes(0, 1),
+            self.covariances[:, columns[:, :, None], columns[:, None]].swapaxes(0, 1),
+        )
+
     def logpdf(self, events: EventsLike) -> Floats:
         """The log-density of each event: (n,)."""
         values = self._read(events)

@@ -58,6 +58,18 @@ class Structure:
             n_pooled=np.minimum(self.n_pooled, np.count_nonzero(~removed)),
         )
 
+    def embed(self, fits: Parameters) -> Parameters:
+        """Fits of the kept variables as fits of all variables."""
+        means = np.zeros((*fits.proportions.shape, self.n_variables))
+        means[..., self.kept] = fits.means
+        covariances = np.ones((*fits.covariances.shape[:2], 1, self.n_variables))
+        if self.form.diagonal:
+            covariances[..., self.kept] = fits.covariances
+        else:
+            covariances = covariances * np.eye(self.n_variables)
+            covariances[:, :, self.kept[:, None], self.kept] = fits.covariances
+        return Parameters(fits.proportions, means, covariances)
+
     def as_shrunk(self, fit: Parameters) -> Self:
         """With the means and variances that a lone fit of the kept variables has merged."""
         return replace(
@@ -71,21 +83,28 @@ class Structure:
         """The kept variables that h1 and h2 have made the same in every component."""
         return self.shared_means & self.unit_variances.all(axis=0)
 
+    def removed_by_penalty(self, shrunk: Parameters, size: float) -> Flags:
+        """The kept variables that a penalised fit does without."""
+        return (
+            self.inert if self.form.diagonal else self.dispensable(shrunk, size, self.shared_means)
+        )
+
     def dispensable(self, fit: Parameters, size: float, among: Flags) -> Flags:
         """Those of some kept variables that are not worth their parameters in a lone fit, by BIC.
 
         No penalty sets a correlation to 0, so this is how full and tied models lose a variable.
-        Removal changes its variance from the one left by the other variables, to 1.
         """
         counts, price = self._matrix_counts(fit, size), math.log(size)
         spare_means = (fit.means.shape[1] - 1) * ~self.shared_means
+        # The loss is that of N(0, 1) against the regression on the other variables.
+        misfits = size * fit.proportions[0] @ (fit.variances[0] + fit.means[0] ** 2 - 1)
         if self.form.diagonal:
             spare = spare_means + np.maximum((~self.unit_variances).sum(axis=0) - 1, 0)
-            return among & (-counts @ np.log(fit.variances[0]) <= (spare + 1e-3) * price)
+            return among & (misfits - counts @ np.log(fit.variances[0]) <= (spare + 1e-3) * price)
         removed = np.zeros(len(self.kept), dtype=bool)
         while among[left := np.flatnonzero(~removed)].any():
             precisions = np.linalg.inv(marginal(fit, left).covariances[0])
-            losses = counts @ np.log(precisions.diagonal(axis1=1, axis2=2))
+            losses = misfits[left] + counts @ np.log(precisions.diagonal(axis1=1, axis2=2))
             spare = spare_means[left] + len(counts) * len(left) - 1
             gains = np.where(among[left], (spare + 1e-3) * price - losses, -np.inf)
             if gains.max() < 0:

@@ -1,0 +1,33 @@
+"""What the studies share: their command line, and experiments spread over processes."""
+
+import argparse
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+
+def arguments(description, default_draws, choices=()):
+    parser = argparse.ArgumentParser(description=description)
+    if choices:
+        parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(choices)}")
+    parser.add_argument("--draws", type=int, default=default_draws)
+    parser.add_argument("--first-seed", type=int, default=0)
+    options = parser.parse_args()
+    options.seeds = range(options.first_seed, options.first_seed + options.draws)
+    if choices:
+        if unknown := set(options.names) - set(choices):
+            parser.error(f"unknown names {sorted(unknown)}")
+        options.names = options.names or list(choices)
+    return options
+
+
+def over_seeds(experiment, seeds):
+    """`experiment(seed)` for each seed, in single-threaded processes."""
+    for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ[name] = "1"
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as executor:
+        return list(executor.map(experiment, seeds))
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

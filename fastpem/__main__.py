@@ -1,0 +1,42 @@
+"""The command line."""
+
+import argparse
+import time
+
+import numpy as np
+
+import fastpem
+
+
+def demo(seed: int) -> None:
+    print("Generating 1,000,000 simulated dijet events, and 30,000 observed ones with a signal.")
+    simulation, data, is_signal = fastpem.datasets.dijets(rng=seed)
+    print("Searching. The first run after installing also compiles, which takes half a minute.\n")
+    started = time.perf_counter()
+    result = fastpem.search(simulation, data, n_toys=200, rng=seed)
+    print(result, end="\n\n")
+
+    found, planted = result.signal, data[is_signal]
+    print(f"{'':<20}{'estimate':>10}{'truth':>10}")
+    print(f"{'signal events':<20}{found.n_signal:>10.0f}{len(planted):>10}")
+    for name in found.selected_variables:
+        low, median, high = np.percentile(planted[name], [15.87, 50, 84.13])
+        component = found.components[0]
+        print(f"{f'{name} location':<20}{component.location[name]:>10.4g}{median:>10.4g}")
+        print(f"{f'{name} width':<20}{component.width[name]:>10.3g}{(high - low) / 2:>10.3g}")
+    print(f"\nThe search took {time.perf_counter() - started:.0f} s.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m fastpem", description=fastpem.__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    command = commands.add_parser("demo", help="find a planted signal in generated events")
+    command.add_argument("--seed", type=int, default=1, help="of the events and the toys")
+    arguments = parser.parse_args()
+    if arguments.seed < 0:
+        parser.error("--seed must be at least 0")
+    demo(arguments.seed)
+
+
+if __name__ == "__main__":
+    main()

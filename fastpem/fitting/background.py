@@ -1,0 +1,184 @@
+"""`fit_background`: a transform and a mixture that describe simulated events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import get_args
+
+import numpy as np
+
+from fastpem.arrays import Floats, RandomSource
+from fastpem.events.samples import Sample, WeightsLike, read_sample
+from fastpem.events.spread import mean_and_deviation, robust_spread
+from fastpem.events.tables import EventsLike, Table, Variable, choose_variables
+from fastpem.fitting.independence import structured_variables
+from fastpem.fitting.likelihood import OneSample
+from fastpem.fitting.mixtures import MixtureFit
+from fastpem.fitting.problem import Problem, Stopping
+from fastpem.fitting.selection import ComponentChoice, climb, component_counts, finish
+from fastpem.fitting.starts import subsample
+from fastpem.kernels.layout import Events
+from fastpem.model.forms import Form, FormName, form_named
+from fastpem.model.mixture import Mixture
+from fastpem.model.penalty import Penalty, PenaltyChoice, check_penalty
+from fastpem.model.transform import NormalScores, Standardization, Transform, TransformName
+from fastpem.printing import Printable
+from fastpem.progress import OnPass, progress_bar
+
+MOST_VARIABLES = 128  # The search scans every pair.
+
+_FLOOR = 1e-6
+_SELECTION_EVENTS = 65_536
+_FITTED_VALUES = 2**22  # Bounds the memory for scores. A mixture gains little from more.
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a background is modelled."""
+
+    counts: list[int] | None
+    form: Form
+    transform: TransformName
+    penalty: PenaltyChoice
+
+    @classmethod
+    def checked(
+        cls, covariance: str, transform: TransformName, penalty: PenaltyChoice
+    ) -> "Settings":
+        form = form_named(covariance)
+        check_penalty(penalty, form)
+        if transform not in get_args(TransformName):
+            raise ValueError(
+                f'`transform` must be "normal_scores" or "standardize", not {transform!r}.'
+            )
+        return cls(None, form, transform, penalty)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Background(Printable):
+    """The density of simulated events: a mixture of their transformed variables.
+
+    It keeps the events too, since a search measures an excess against them.
+    """
+
+    fit: MixtureFit  # Of the transformed variables.
+    transform: Transform
+    settings: Settings
+    simulation: Sample
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.simulation.variables
+
+    @property
+    def mixture(self) -> Mixture:
+        return self.fit.mixture
+
+    def logpdf(self, events: EventsLike) -> Floats:
+        """The log-density in the user's units: (n,). A tied value counts by its probability."""
+        values = self.read(events, "the events")
+        scores = self.transform.forward(values)
+        return self.mixture.logpdf(scores) + self.transform.log_jacobian(values)
+
+    def sample(self, n_events: int, *, rng: RandomSource = None) -> Floats:
+        """Draw events in the user's units: (n_events, p)."""
+        return self.transform.inverse(self.mixture.sample(n_events, rng=rng))
+
+    def read(self, events: EventsLike, role: str) -> Floats:
+        """This background's variables from any table, checked: (n, p)."""
+        return Table(events, role).matrix(self.simulation.names, len(self.variables))
+
+
+def fit_background(
+    simulation: EventsLike,
+    n_components: ComponentChoice = None,
+    *,
+    variables: Sequence[Variable] | None = None,
+    weights: WeightsLike = None,
+    covariance: FormName = "full",
+    transform: TransformName = "normal_scores",
+    penalty: PenaltyChoice = "auto",
+    rng: RandomSource = None,
+    progress: bool | None = None,
+) -> Background:
+    """Learn a transform from simulated events, and fit a mixture to the transformed variables.
+
+    `penalty="auto"` removes from the mixture the variables that need none: those that the
+    transform has made independent and N(0, 1).
+    """
+    settings = Settings.checked(covariance, transform, penalty)
+    sample = read_simulation(simulation, variables, weights)
+    settings = replace(settings, counts=component_counts(n_components, len(sample.values)))
+    with progress_bar(progress, "Fitting the background", "passes") as bar:
+        return learn_background(sample, settings, np.random.default_rng(rng), bar.update)
+
+
+def read_simulation(
+    simulation: EventsLike,
+    variables: Sequence[Variable] | None,
+    weights: WeightsLike,
+    *others: Table,
+) -> Sample:
+    """The simulation in the variables that it shares with `others`, in an array of our own."""
+    table = Table(simulation, "the simulation")
+    chosen = choose_variables([table, *others], variables, weights)
+    if len(chosen) > MOST_VARIABLES:
+        raise ValueError(
+            f"Found {len(chosen):,} variables, but a background takes at most {MOST_VARIABLES}. "
+            "Check that events are rows and variables are columns, or choose with `variables=`."
+        )
+    sample = read_sample(table, chosen, weights)
+    if isinstance(simulation, np.ndarray) and np.may_share_memory(sample.values, simulation):
+        return replace(sample, values=sample.values.copy())
+    return sample
+
+
+def learn_background(
+    sample: Sample, settings: Settings, rng: np.random.Generator, on_pass: OnPass
+) -> Background:
+    p = len(sample.variables)
+    most = max(_SELECTION_EVENTS, _FITTED_VALUES // p)
+    raw = subsample(Events.plain(sample.values, sample.weights), most, rng)
+    transform = _learn_transform(replace(sample, values=raw.values, weights=raw.weights), settings)
+    scores = Events.plain(transform.forward(raw.values, rng), raw.weights)
+    few = subsample(scores, _SELECTION_EVENTS, rng)
+
+    kept = np.arange(p)
+    if settings.penalty == "auto":
+        structured = np.flatnonzero(structured_variables(few))
+        kept = structured if len(structured) or settings.counts in (None, [1]) else kept
+    strengths = settings.penalty if isinstance(settings.penalty, Penalty) else None
+    rough = score_problem(few, settings.form, sample.variables, on_pass)
+    models = climb(rough, few, settings.counts, strengths, rng, kept=kept, thorough=False)
+    final = (
+        rough if few is scores else score_problem(scores, settings.form, sample.variables, on_pass)
+    )
+    selection = finish(final, models, final.rough._replace(max_iter=400))
+    mixture = Mixture.from_parameters(selection.model.parameters)
+    fit = MixtureFit.of(selection, mixture, sample.variables)
+    return Background(fit, transform, settings, sample)
+
+
+def score_problem(
+    scores: Events, form: Form, variables: tuple[Variable, ...], on_pass: OnPass
+) -> Problem:
+    """The problem of fitting a mixture to transformed variables."""
+    size = scores.total_weight
+    weights = scores.weights if len(scores.weights) else np.ones(len(scores.values))
+    spread = robust_spread(Sample(scores.values, np.abs(scores.weights), variables, False))
+    return Problem(
+        OneSample(scores),
+        form,
+        size,
+        _FLOOR * spread.scale**2,
+        spread.resolution,
+        mean_squares=np.einsum("n,np,np->p", weights, scores.values, scores.values) / size,
+        # Only the density is used, and it settles long before overlapping components do.
+        rough=Stopping(max_iter=100, tol=max(1.0, 1e-4 * size)),
+        on_pass=on_pass,
+    )
+
+
+def _learn_transform(sample: Sample, settings: Settings) -> Transform:
+    if settings.transform == "standardize":
+        return Transform(tuple(map(Standardization, *mean_and_deviation(sample))))
+    return Transform(tuple(NormalScores.learn(x, sample.weights) for x in sample.values.T))

@@ -1,0 +1,104 @@
+"""Signal components fitted to all the data, over a frozen background."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastpem.arrays import Floats, Integers
+from fastpem.fitting.em import Solutions, run_em
+from fastpem.fitting.interval import share_interval
+from fastpem.fitting.likelihood import OneSample
+from fastpem.fitting.maximise import Floor
+from fastpem.fitting.problem import Candidate
+from fastpem.fitting.shrinkage import constraint_over
+from fastpem.fitting.signal_fit import Estimate
+from fastpem.fitting.starts import single_gaussian
+from fastpem.kernels import passes
+from fastpem.kernels.layout import Events, Parameters
+from fastpem.model.forms import FULL, Form
+from fastpem.model.mixture import Mixture
+from fastpem.model.penalty import Penalty
+from fastpem.model.structure import Structure
+
+_NARROWEST = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class FrozenFit:
+    """A signal that is Gaussian in `events.columns`, and follows the background in the rest."""
+
+    events: Events
+    form: Form
+    floor: Floor
+    solution: Solutions
+
+    @classmethod
+    def of(
+        cls,
+        scores: Floats,
+        background: Mixture,
+        columns: Integers,
+        memberships: Floats,
+        form: Form,
+        strengths: Penalty,
+    ) -> "FrozenFit":
+        """Start from `memberships` (events, components). Penalties need all the columns."""
+        events = Events.plain(scores).on_columns(columns)
+        log_background = passes.log_density(events, background.marginals(columns[None]))
+        start, floor = start_from(events, memberships, form)
+        constraint = constraint_over(background, floor, strengths, form, memberships.shape[1])
+        events = events._replace(log_background=log_background)
+        return cls(events, form, floor, run_em(OneSample(events), constraint, start))
+
+    @property
+    def memberships(self) -> Floats:
+        return passes.responsibilities(self.events, self.solution.parameters)
+
+    def shrunk_to_background(self) -> Integers:
+        """The columns in which a penalised signal is just N(0, 1)."""
+        fit = self.solution.parameters
+        structure = Structure.free(self.form, *fit.means.shape[1:]).as_shrunk(fit)
+        structure = replace(structure, shared_means=(fit.means[0] == 0).all(axis=0))
+        return self.events.columns[structure.removed_by_penalty(fit, len(self.events.values))]
+
+    def candidate(self, strengths: Penalty, surcharge: float) -> Candidate:
+        """Its log-likelihood is relative to the background's alone."""
+        _, n_components, d = self.solution.parameters.means.shape
+        n_parameters = self.form.n_parameters(n_components, d) + 1
+        gain = float(self.solution.objective[0] - self.events.log_background.sum())
+        bic = n_parameters * math.log(len(self.events.values)) - 2 * gain
+        return Candidate(n_components, strengths, d, n_parameters, gain, bic, surcharge, False)
+
+    def estimate(self, n_simulated: float) -> Estimate:
+        """`n_simulated` is the effective size of the sample behind the background."""
+        fit, n_events = self.solution.parameters, len(self.events.values)
+        fraction = min(float(fit.proportions.sum()), 1 - 1e-12)
+        steps = share_interval(OneSample(self.events), self.floor, fit, 0, 1 / n_events) - fraction
+        # The variance that background events cause in the data, they cause in the simulation too.
+        from_background = np.maximum(steps**2 - fraction * (1 - fraction) / n_events, 0)
+        steps = np.sign(steps) * np.sqrt(steps**2 + from_background * n_events / n_simulated)
+        return Estimate(
+            self.events.columns,
+            Mixture.from_parameters(fit),
+            fraction,
+            np.clip(fraction + steps, 0, 1),
+            int(self.solution.n_passes[0]),
+            bool(self.solution.converged[0]),
+        )
+
+
+def start_from(events: Events, memberships: Floats, form: Form) -> tuple[Parameters, Floor]:
+    """The moments of each component's members, and a floor that keeps it from collapsing.
+
+    The fewer events a component has per variable, the less it may narrow.
+    """
+    memberships = memberships + 1e-200
+    d, tiny = len(events.columns), Floor(np.full(len(events.columns), _NARROWEST**2))
+    parts = [single_gaussian(events._replace(weights=w), FULL, tiny) for w in memberships.T]
+    _, means, matrices = (array.swapaxes(0, 1) for array in Parameters.join(parts))
+    counts = memberships.sum(axis=0)
+    shares = counts[None] / max(len(memberships), 1.01 * counts.sum())
+    narrowing = np.maximum(counts / (2 * d + 2), 2.0)
+    floor = Floor((matrices[0].diagonal(axis1=1, axis2=2) / narrowing[:, None] ** 2).min(axis=0))
+    return floor.raised(Parameters(shares, means, form.pack(matrices, shares))), floor

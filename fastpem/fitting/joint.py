@@ -1,0 +1,179 @@
+"""`fit_joint`: background and signal from both samples at once, as on the poster."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fastpem.arrays import Floats, RandomSource
+from fastpem.events.samples import WeightsLike
+from fastpem.events.tables import EventsLike, Table, Variable
+from fastpem.fitting.background import (
+    Background,
+    Settings,
+    learn_background,
+    read_simulation,
+    score_problem,
+)
+from fastpem.fitting.em import MOST_PASSES, TOLERANCE
+from fastpem.fitting.frozen import start_from
+from fastpem.fitting.interval import share_interval
+from fastpem.fitting.likelihood import TwoSamples
+from fastpem.fitting.maximise import Floor
+from fastpem.fitting.mixtures import MixtureFit
+from fastpem.fitting.problem import NO_PENALTY, Problem, Stopping
+from fastpem.fitting.selection import (
+    ComponentChoice,
+    Selection,
+    component_counts,
+    finish,
+    models_from,
+)
+from fastpem.fitting.shrinkage import constraint_for
+from fastpem.fitting.signal import fit_signal, read_data
+from fastpem.fitting.signal_fit import Estimate, SignalFit, no_signal, summarise
+from fastpem.kernels.layout import Events, Parameters
+from fastpem.model.forms import FULL, FormName, marginal
+from fastpem.model.mixture import Mixture
+from fastpem.model.penalty import PenaltyChoice
+from fastpem.model.transform import TransformName
+from fastpem.progress import OnPass, progress_bar
+
+
+def fit_joint(
+    simulation: EventsLike,
+    data: EventsLike,
+    n_background_components: ComponentChoice = None,
+    n_signal_components: ComponentChoice = None,
+    *,
+    variables: Sequence[Variable] | None = None,
+    weights: WeightsLike = None,
+    covariance: FormName = "full",
+    transform: TransformName = "normal_scores",
+    penalty: PenaltyChoice = "auto",
+    rng: RandomSource = None,
+    progress: bool | None = None,
+) -> SignalFit:
+    """Maximise the penalised likelihood of both samples over all parameters.
+
+    The numbers of components and the start come from `fit_background` and `fit_signal`. With
+    `covariance="tied"`, background and signal share one covariance.
+    """
+    settings = Settings.checked(covariance, transform, penalty)
+    sample = read_simulation(simulation, variables, weights, Table(data, "the data"))
+    counts = component_counts(n_background_components, len(sample.values))
+    generator = np.random.default_rng(rng)
+    with progress_bar(progress, "Fitting both samples", "passes") as bar:
+        # Given strengths act on the joint fit alone, so that they cannot hide its start.
+        unshrunk: PenaltyChoice = "auto" if penalty else None
+        background = learn_background(
+            sample, replace(settings, counts=counts, penalty=unshrunk), generator, bar.update
+        )
+        values = read_data(data, background)
+        first = fit_signal(
+            data,
+            background,
+            n_signal_components,
+            covariance=covariance,
+            rng=generator,
+            progress=False,
+        )
+        if first.mixture is None:
+            return first
+
+        scores = background.transform.forward(values, generator)
+        simulated = Events.plain(
+            background.transform.forward(sample.values, generator), sample.weights
+        )
+        likelihood = TwoSamples(simulated, Events.plain(scores), background.mixture.n_components)
+        problem = _joint_problem(likelihood, background, bar.update)
+        start = _joint_start(likelihood, first, first.mixture, first.signal_probability(data))
+        selection = _select(problem, start, first, penalty)
+        return _report(problem, likelihood, selection, background, values)
+
+
+def _joint_problem(likelihood: TwoSamples, background: Background, on_pass: OnPass) -> Problem:
+    simulated, observed = (
+        score_problem(events, background.settings.form, background.variables, on_pass)
+        for events in (likelihood.simulation, likelihood.data)
+    )
+    share = likelihood.data_share
+    return replace(
+        simulated,
+        likelihood=likelihood,
+        size=simulated.size + observed.size,
+        mean_squares=(1 - share) * simulated.mean_squares + share * observed.mean_squares,
+    )
+
+
+def _joint_start(
+    likelihood: TwoSamples, first: SignalFit, signal: Mixture, probabilities: Floats
+) -> Parameters:
+    """The frozen fit, with the signal extended to all variables."""
+    background = first.background
+    columns = [background.variables.index(name) for name in first.selected_variables]
+    memberships = signal.responsibilities(likelihood.data.values[:, columns])
+    extended, _ = start_from(likelihood.data, memberships * probabilities[:, None], FULL)
+    frozen = background.mixture.to_parameters(FULL)
+    shares = extended.proportions * likelihood.data_share
+    proportions = np.hstack([frozen.proportions * (1 - shares.sum()), shares])
+    matrices = np.hstack([frozen.covariances, extended.covariances])
+    return Parameters(
+        proportions,
+        np.hstack([frozen.means, extended.means]),
+        background.settings.form.pack(matrices, proportions),
+    )
+
+
+def _select(
+    problem: Problem, start: Parameters, first: SignalFit, penalty: PenaltyChoice
+) -> Selection:
+    stopping = Stopping(MOST_PASSES, TOLERANCE)
+    if penalty != "auto":
+        selection = finish(problem, models_from(problem, start, penalty), stopping)
+        if not penalty:
+            return selection
+        shrunk = selection.model  # The yield comes from a refit without shrinkage.
+        refit = problem.fit(shrunk.parameters, shrunk.structure, NO_PENALTY, stopping)
+        return Selection(refit, selection.candidates)
+
+    # BIC charges a variable to all components, so it would drop one that a small signal needs.
+    names = first.background.variables
+    needed = {names.index(name) for name in first.selected_variables}
+    kept = np.array(sorted(needed | set(map(names.index, first.background.fit.selected_variables))))
+    start = marginal(start, kept)
+    models = models_from(problem, start, None, kept) + [
+        model
+        for model in models_from(problem, start, "auto", kept)
+        if needed <= set(model.structure.kept)
+    ]
+    return finish(problem, models, stopping)
+
+
+def _report(
+    problem: Problem,
+    likelihood: TwoSamples,
+    selection: Selection,
+    start: Background,
+    data: Floats,
+) -> SignalFit:
+    model, n_background = selection.model, likelihood.n_background
+    mixture = Mixture.from_parameters(likelihood.split(model.parameters)[0])
+    background = replace(start, fit=MixtureFit.of(selection, mixture, start.variables))
+    kept, share = model.structure.kept, likelihood.data_share
+    if not len(kept):
+        return no_signal(background)
+
+    fit = marginal(model.parameters, kept)
+    constraint = constraint_for(Floor(problem.floors[kept]), NO_PENALTY, model.structure)
+    interval = share_interval(
+        likelihood.on_columns(kept), constraint, fit, n_background, 1 / problem.size, share
+    )
+    both = Mixture.from_parameters(fit)
+    shares = both.proportions[n_background:]
+    signal = Mixture(
+        shares / shares.sum(), both.means[n_background:], both.covariances[n_background:]
+    )
+    fraction = min(float(shares.sum()) / share, 1 - 1e-12)
+    estimate = Estimate(kept, signal, fraction, interval / share, model.n_passes, model.converged)
+    return summarise(estimate, selection.candidates, background, data, likelihood.data.values)

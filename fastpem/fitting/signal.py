@@ -1,0 +1,123 @@
+"""`fit_signal`: which excesses there are, in which variables, and how large."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastpem.arrays import Floats, RandomSource
+from fastpem.events.samples import require_events
+from fastpem.events.tables import EventsLike
+from fastpem.fitting.background import Background
+from fastpem.fitting.finder import Finder
+from fastpem.fitting.frozen import FrozenFit
+from fastpem.fitting.judge import Judged
+from fastpem.fitting.pool import pool_events
+from fastpem.fitting.problem import NO_PENALTY, Candidate
+from fastpem.fitting.selection import ComponentChoice, component_counts
+from fastpem.fitting.signal_fit import SignalFit, no_signal, summarise
+from fastpem.model.forms import Form, FormName, form_named
+from fastpem.model.penalty import Penalty, PenaltyChoice, check_penalty
+from fastpem.progress import progress_bar
+
+_MOST_FOUND = 8  # Components, unless more are asked for.
+
+
+def fit_signal(
+    data: EventsLike,
+    background: Background,
+    n_components: ComponentChoice = None,
+    *,
+    covariance: FormName = "full",
+    penalty: PenaltyChoice = "auto",
+    rng: RandomSource = None,
+    progress: bool | None = None,
+) -> SignalFit:
+    """Fit Gaussian excesses in the data over a frozen background.
+
+    The largest excess is fitted even if it is a fluctuation: only `search` says whether it is.
+    With `penalty="auto"` the signal chooses its variables, and with None it uses all.
+    """
+    if not isinstance(background, Background):
+        raise ValueError(
+            f"`background` must come from fit_background, but is a {type(background).__name__}."
+        )
+    form = form_named(covariance)
+    check_penalty(penalty, form)
+    values = read_data(data, background)
+    counts = component_counts(n_components, len(values))
+    generator = np.random.default_rng(rng)
+    pool = pool_events(background.simulation, values, generator)
+    finder = Finder(pool, background, form, penalty, generator)
+    return fit_excesses(finder, values, background, counts, form, penalty, generator, progress)
+
+
+def read_data(data: EventsLike, background: Background) -> Floats:
+    values = background.read(data, "the data")
+    require_events(len(values), "the data")
+    return values
+
+
+def fit_excesses(
+    finder: Finder,
+    data: Floats,
+    background: Background,
+    counts: list[int] | None,
+    form: Form,
+    penalty: PenaltyChoice,
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> SignalFit:
+    """Add the finder's excesses as components, one by one, and choose their number by BIC."""
+    scores = background.transform.forward(data, rng)
+    strengths = penalty if isinstance(penalty, Penalty) else NO_PENALTY
+    fits: list[tuple[Candidate, FrozenFit]] = []
+    columns, memberships = np.empty(0, dtype=np.intp), np.empty((len(data), 0))
+    with progress_bar(progress, "Fitting the signal", "components") as bar:
+        for bump, is_clear in _excesses(finder, max(counts or [_MOST_FOUND]), form, rng):
+            if fits and counts is None and not is_clear:
+                break
+            columns = np.union1d(columns, bump.bumps.variables[0])
+            new = finder.signal_probability(bump.bumps, data) * (1 - memberships.sum(axis=1))
+            memberships = np.column_stack([memberships, new.clip(min=0)])
+            fit = FrozenFit.of(scores, background.mixture, columns, memberships, form, strengths)
+            memberships = fit.memberships
+            if strengths:  # The yield comes from a refit without shrinkage.
+                kept = np.setdiff1d(columns, fit.shrunk_to_background())
+                if not len(kept):
+                    break
+                fit = FrozenFit.of(scores, background.mixture, kept, memberships, form, NO_PENALTY)
+            surcharge = finder.choice_cost(len(fit.events.columns))
+            fits.append((fit.candidate(strengths, surcharge), fit))
+            bar.update()
+    if not fits:
+        return no_signal(background)
+    fits = [pair for pair in fits if counts is None or pair[0].n_components in counts] or fits[-1:]
+    _, best = min(fits, key=lambda pair: pair[0].order)
+    estimate = best.estimate(background.simulation.effective_size)
+    return summarise(estimate, tuple(pair[0] for pair in fits), background, data, scores)
+
+
+def _excesses(
+    finder: Finder, most: int, form: Form, rng: np.random.Generator
+) -> Iterator[tuple[Judged, bool]]:
+    """The strongest bump, then the strongest without that one's events, and so on.
+
+    A bump is clear if it pays BIC's price against the simulated events themselves. The mixture's
+    own BIC would also buy components for what the background model got wrong.
+    """
+    pool = finder.pool
+    labels = pool.is_data[None].copy()
+    for _ in range(most):
+        found = finder.find(labels).best.get(0)
+        if found is None:
+            return
+        bump = finder.settle(found, labels)
+        d = bump.bumps.variables.shape[1]
+        price = (form.n_parameters(1, d) + 1) * math.log(pool.n_data) + finder.choice_cost(d)
+        yield bump, bool(bump.deviances[0] > price)
+        rows = np.flatnonzero(labels[0])
+        probabilities = finder.signal_probability(bump.bumps, pool.sample.values[rows])
+        labels[0, rows] = rng.random(len(rows)) >= probabilities
+        if not labels.any():
+            return

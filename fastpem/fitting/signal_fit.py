@@ -1,0 +1,137 @@
+"""The record of a fitted signal, in the user's units."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit, ndtr
+
+from fastpem.arrays import Floats, Integers
+from fastpem.events.tables import EventsLike, Variable
+from fastpem.fitting.background import Background
+from fastpem.fitting.problem import Candidate
+from fastpem.model.mixture import Mixture
+from fastpem.printing import Printable
+
+
+@dataclass(frozen=True)
+class Component:
+    """One excess. `location` is the median of its events, and `width` half their central 68%."""
+
+    n_signal: float
+    location: dict[Variable, float]
+    width: dict[Variable, float]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SignalFit(Printable):
+    """A signal over a background. The reference page describes each field."""
+
+    fraction: float
+    n_signal: float
+    n_signal_interval: tuple[float, float]
+    components: tuple[Component, ...]
+    selected_variables: tuple[Variable, ...]
+    variable_ranking: dict[Variable, float]
+    candidates: tuple[Candidate, ...]
+    n_iter: int
+    converged: bool
+    mixture: Mixture | None  # Of the transformed, selected variables. None without any excess.
+    background: Background
+
+    def log_ratio(self, events: EventsLike) -> Floats:
+        """ln(signal density / background density) of each event: (n,)."""
+        values = self.background.read(events, "the events")
+        if self.mixture is None:
+            return np.zeros(len(values))
+        columns = np.array([self.background.variables.index(v) for v in self.selected_variables])
+        scores = self.background.transform.on_columns(columns).forward(values[:, columns])
+        return _log_ratio(self.mixture, self.background.mixture.marginal(columns), scores)
+
+    def signal_probability(self, events: EventsLike) -> Floats:
+        """The probability that each event is signal, were it one of the fitted data: (n,)."""
+        return expit(self.log_ratio(events) + logit(self.fraction))
+
+
+class Estimate(NamedTuple):
+    """A signal in some `columns` of the transformed variables."""
+
+    columns: Integers
+    mixture: Mixture
+    fraction: float
+    fraction_interval: Floats
+    n_passes: int
+    converged: bool
+
+
+def no_signal(background: Background) -> SignalFit:
+    ranking = dict.fromkeys(background.variables, 0.0)
+    return SignalFit(0.0, 0.0, (0.0, 0.0), (), (), ranking, (), 0, True, None, background)
+
+
+def summarise(
+    estimate: Estimate,
+    candidates: tuple[Candidate, ...],
+    background: Background,
+    data: Floats,
+    scores: Floats,
+) -> SignalFit:
+    """`scores` are the transformed `data`."""
+    names, signal = background.variables, estimate.mixture
+    model, scores = background.mixture.marginal(estimate.columns), scores[:, estimate.columns]
+    probabilities = expit(_log_ratio(signal, model, scores) + logit(estimate.fraction))
+    memberships = signal.responsibilities(scores) * probabilities[:, None]
+    n_signal = estimate.fraction * len(data)
+    components = tuple(
+        _component(n_signal * signal.proportions[k], names, data, memberships[:, k])
+        for k in np.argsort(-signal.proportions)
+    )
+    worth = np.zeros(len(names))
+    worth[estimate.columns] = _worth_of_variables(signal, model, estimate.fraction, scores)
+    low, high = estimate.fraction_interval * len(data)
+    return SignalFit(
+        estimate.fraction,
+        n_signal,
+        (float(low), float(high)),
+        components,
+        tuple(names[column] for column in estimate.columns),
+        {names[column]: float(worth[column]) for column in np.argsort(-worth, kind="stable")},
+        candidates,
+        estimate.n_passes,
+        estimate.converged,
+        signal,
+        background,
+    )
+
+
+def _log_ratio(signal: Mixture, background: Mixture, scores: Floats) -> Floats:
+    return signal.logpdf(scores) - background.logpdf(scores)
+
+
+def _component(
+    n_signal: float, names: tuple[Variable, ...], data: Floats, memberships: Floats
+) -> Component:
+    rows = np.flatnonzero(memberships >= 1e-6 * memberships.max())
+    weights = memberships[rows] + 1e-300
+    location, width = {}, {}
+    for column, name in enumerate(names):
+        values = data[rows, column]
+        order = values.argsort()
+        levels = (weights[order].cumsum() - weights[order] / 2) / weights.sum()
+        low, median, high = np.interp(ndtr([-1, 0, 1]), levels, values[order])
+        location[name], width[name] = float(median), float(high - low) / 2
+    return Component(float(n_signal), location, width)
+
+
+def _worth_of_variables(signal: Mixture, model: Mixture, fraction: float, scores: Floats) -> Floats:
+    """Twice the log-likelihood ratio that is lost when each variable in turn is ignored."""
+
+    def deviance(places: Integers) -> float:
+        if not len(places):
+            return 0.0
+        ratios = _log_ratio(signal.marginal(places), model.marginal(places), scores[:, places])
+        return 2 * float(np.logaddexp(np.log1p(-fraction), np.log(fraction) + ratios).sum())
+
+    everything = np.arange(scores.shape[1])
+    without = np.array([deviance(np.delete(everything, place)) for place in everything])
+    return np.maximum(deviance(everything) - without, 0.0)

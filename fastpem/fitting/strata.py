@@ -1,0 +1,82 @@
+"""Regions within which simulated events can be thinned to one weight without much waste."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpem.arrays import Floats, Integers
+
+_SPILL = 0.02  # The variance that events above a ceiling may add, as a share.
+_FEWEST_EFFECTIVE_EVENTS = 25
+_LEAST_EVIDENCE = 25.0  # Chi-squared, for a cut to be more than a chance clump of heavy events.
+_TRIAL_CUTS = 64
+
+
+class Stratum(NamedTuple):
+    simulated: Integers  # Rows of the simulation...
+    observed: Integers  # ...and of the data.
+
+
+def ceiling(weights: Floats) -> float:
+    """The weight to thin to: just low enough that a few heavier events must be repeated.
+
+    An event of weight w > c adds the variance w (w - c) to the c w of thinning.
+    """
+    if not len(weights) or weights.min() == weights.max():
+        return float(weights.max(initial=0.0))
+    heaviest = np.sort(weights)[::-1]
+    sums, squares = heaviest.cumsum(), (heaviest**2).cumsum()
+    return float((squares / (sums + _SPILL * sums[-1])).max())
+
+
+def stratify(
+    simulated: Floats, weights: Floats, observed: Floats, lightest: float
+) -> list[Stratum]:
+    """Cut along the variables for as long as the sides differ clearly in their `weights` >= 0.
+
+    Weights below `lightest` need not be told apart. The data only follow the cuts.
+    """
+    done, pending = [], [Stratum(np.flatnonzero(weights), np.arange(len(observed)))]
+    while pending:
+        stratum = pending.pop()
+        inside = weights[stratum.simulated]
+        cut = None
+        if inside.max() > max(lightest, inside.min()):
+            cut = _best_cut(simulated, stratum.simulated, inside)
+        if cut is None:
+            done.append(stratum)
+            continue
+        column, value = cut
+        low = simulated[stratum.simulated, column] <= value
+        low_data = observed[stratum.observed, column] <= value
+        pending.append(Stratum(stratum.simulated[low], stratum.observed[low_data]))
+        pending.append(Stratum(stratum.simulated[~low], stratum.observed[~low_data]))
+    return done
+
+
+def _best_cut(simulated: Floats, rows: Integers, weights: Floats) -> tuple[int, float] | None:
+    """The cut across which the typical weight, the sum of w^2 over that of w, differs the most."""
+    squares = weights**2
+    total, total_squares = weights.sum(), squares.sum()
+    noise = ((squares / total_squares - weights / total) ** 2).sum()
+    if total_squares * 1.1 > total * weights.max():
+        return None  # Thinning wastes little here.
+    best, best_evidence = None, _LEAST_EVIDENCE
+    for column in range(simulated.shape[1]):
+        values = simulated[rows, column]
+        glance = np.sort(values[:: max(1, len(values) // 4096)])
+        cuts = np.unique(glance[np.arange(1, _TRIAL_CUTS) * len(glance) // _TRIAL_CUTS])
+        cells = np.searchsorted(cuts, values)
+        low = np.bincount(cells, weights, len(cuts) + 1).cumsum()[:-1]
+        low_squares = np.bincount(cells, squares, len(cuts) + 1).cumsum()[:-1]
+        high, high_squares = total - low, total_squares - low_squares
+        allowed = (low**2 > _FEWEST_EFFECTIVE_EVENTS * low_squares) & (
+            high**2 > _FEWEST_EFFECTIVE_EVENTS * np.maximum(high_squares, 1e-12 * total_squares)
+        )
+        share = (low / total).clip(1e-9, 1 - 1e-9)
+        evidence = (
+            allowed * (low_squares / total_squares - share) ** 2 / (noise * share * (1 - share))
+        )
+        if evidence.max() > best_evidence:
+            best, best_evidence = (column, float(cuts[evidence.argmax()])), evidence.max()
+    return best

@@ -1,0 +1,134 @@
+"""Sharpen boxes of two variables by broad cuts on further ones.
+
+A signal can be plain in four variables and lost in the noise of every pair. So very many pair
+boxes, faint ones too, each take the cut that helps them most, and then another.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import prange
+
+from fastpem.arrays import Flags, Floats, Integers
+from fastpem.kernels.jit import helper, run, serial, threaded
+from fastpem.kernels.lanes import load_four, store
+from fastpem.kernels.windows import CHUNK, list_marked, mark_within
+
+_DATA, _EXPECTED, _VARIANCE = range(3)
+_EXTRA_VARIANCE = 2.0  # Keeps a handful of events from looking significant.
+_LEAST_GAIN = 2.0
+
+
+class Cuts(NamedTuple):
+    """What each seed became after each of its cuts."""
+
+    merits: Floats  # (seeds, depth): the squared pull, or minus infinity if no cut helped
+    excesses: Floats  # (seeds, depth)
+    choices: Integers  # (seeds, depth, 2): the variable and the span
+
+
+@helper
+def _tally(
+    members: Integers, is_data: Flags, chances: Floats, classes: Integers, sums: Floats
+) -> None:
+    """Sum data, expectation and variance by variable and class, and accumulate over classes."""
+    sums.fill(0.0)
+    event_sums = sums[0, 0]  # Borrowed: it is the empty sum before the first class.
+    for event in members:
+        chance = chances[event]
+        event_sums[_DATA], event_sums[_EXPECTED] = is_data[event], chance
+        event_sums[_VARIANCE] = chance * (1.0 - chance)
+        terms = load_four(event_sums, (0,))
+        for variable in range(classes.shape[1]):
+            place = (variable, classes[event, variable] + 1, 0)
+            store(sums, place, load_four(sums, place) + terms)
+    event_sums.fill(0.0)
+    for variable in range(len(sums)):
+        for end in range(1, sums.shape[1]):
+            place = (variable, end, 0)
+            store(sums, place, load_four(sums, place) + load_four(sums, (variable, end - 1, 0)))
+
+
+@helper
+def _pull(sums: Floats, first: int, end: int) -> tuple[float, float]:
+    """The signed squared pull of a run of classes, and its excess."""
+    excess = sums[end, _DATA] - sums[first, _DATA] - sums[end, _EXPECTED] + sums[first, _EXPECTED]
+    variance = sums[end, _VARIANCE] - sums[first, _VARIANCE] + _EXTRA_VARIANCE
+    return excess * abs(excess) / variance, excess
+
+
+@serial
+def _cut_share(
+    worker: int,
+    n_workers: int,
+    cells: Integers,
+    classes: Integers,
+    spans: Integers,
+    chances: Floats,
+    labels: Flags,
+    splits: Integers,
+    variables: Integers,
+    limits: Integers,
+    merits: Floats,
+    excesses: Floats,
+    choices: Integers,
+) -> None:
+    n_events, p = classes.shape
+    n_classes = spans[-1, 1]
+    inside, used = np.empty(CHUNK, dtype=np.bool_), np.empty(p, dtype=np.bool_)
+    members, sums = np.empty(n_events + 1, dtype=np.int64), np.empty((p, n_classes + 1, 4))
+    for seed in range(worker, len(splits), n_workers):
+        n_members = 0
+        for start in range(0, n_events, CHUNK):
+            size = mark_within(cells, start, variables[seed], limits[seed], inside)
+            n_members += list_marked(inside, size, start, members[n_members:])
+        used.fill(False)
+        used[variables[seed, 0]] = used[variables[seed, 1]] = True
+
+        for depth in range(merits.shape[1]):
+            _tally(members[:n_members], labels[splits[seed]], chances, classes, sums)
+            best, chosen = _pull(sums[0], 0, n_classes)[0] + _LEAST_GAIN, -1
+            for variable in range(p):
+                for span in range(0 if used[variable] else len(spans)):
+                    merit, excess = _pull(sums[variable], spans[span, 0], spans[span, 1])
+                    if merit > best:
+                        best, chosen = merit, variable
+                        merits[seed, depth], excesses[seed, depth] = merit, excess
+                        choices[seed, depth, 0], choices[seed, depth, 1] = variable, span
+            if chosen < 0:
+                break
+            used[chosen] = True
+            first, end = spans[choices[seed, depth, 1]]
+            n_before, n_members = n_members, 0
+            for event in members[:n_before]:
+                members[n_members] = event
+                n_members += (first <= classes[event, chosen]) & (classes[event, chosen] < end)
+
+
+@threaded
+def _cut(n_workers: int, arguments: Any) -> None:
+    for worker in prange(n_workers):
+        _cut_share(np.int64(worker), n_workers, *arguments)
+
+
+def add_cuts(
+    cells: Integers,
+    classes: Integers,
+    spans: Integers,
+    chances: Floats,
+    labels: Flags,
+    splits: Integers,
+    variables: Integers,
+    limits: Integers,
+    depth: int,
+) -> Cuts:
+    """Add up to `depth` cuts to seeds, which are given as windows are (see `gather_windows`).
+
+    A cut keeps one of the `spans` (first, end) of a variable's `classes` (events, p). The last
+    span ends with the last class.
+    """
+    shape = (len(splits), depth)
+    cuts = Cuts(np.full(shape, -np.inf), np.zeros(shape), np.zeros((*shape, 2), dtype=np.int64))
+    inputs = (cells, classes, spans, chances, labels, splits, variables, limits)
+    run(_cut_share, _cut, len(splits), inputs, cuts)
+    return cuts

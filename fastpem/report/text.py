@@ -1,0 +1,132 @@
+"""What `print` shows of a result."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from fastpem.events.tables import Variable
+from fastpem.fitting.background import Background
+from fastpem.fitting.mixtures import MixtureFit
+from fastpem.fitting.signal_fit import Component, SignalFit
+from fastpem.inference.search import SearchResult
+from fastpem.printing import as_text
+
+_NOTEWORTHY = 0.05
+_MOST_NAMES = 12
+
+Row = tuple[str, str]
+
+
+@as_text.register
+def _search_text(result: SearchResult) -> str:
+    n_toys = len(result.toys)
+    p, z = f"{result.p_value:.2g}", f"{result.significance:.2f}"
+    if not n_toys:
+        verdict = "No p-value, as no toys were run: the excess below may be a fluctuation"
+    elif result.is_bound:
+        verdict = f"p <= {p}, Z >= {z} (global): none of {n_toys:,} toys reached the data"
+    else:
+        n_reached = round(result.p_value * (n_toys + 1)) - 1
+        verdict = f"p = {p}, Z = {z} (global): {n_reached} of {n_toys:,} toys reached the data"
+    if result.p_value > _NOTEWORTHY:
+        verdict = f"No significant excess. {verdict}"
+    elif n_toys:
+        verdict = f"Excess with {verdict}"
+
+    rows = _signal_rows(result.signal, "largest bump" if result.p_value > _NOTEWORTHY else "signal")
+    rows.append(("data", f"{result.n_observed:,} events"))
+    if result.n_failed_toys:
+        rows.append(("FAILED TOYS", f"{result.n_failed_toys}, counted as reaching the data"))
+    return _block(verdict, [*rows, ("seed", str(result.seed))])
+
+
+@as_text.register
+def _signal_text(signal: SignalFit) -> str:
+    return _block("Signal fit, without a p-value", _signal_rows(signal, "signal"))
+
+
+@as_text.register
+def _background_text(background: Background) -> str:
+    return _block("Background", _background_rows(background))
+
+
+@as_text.register
+def _mixture_text(fit: MixtureFit) -> str:
+    rows = [
+        ("proportions", _listed([f"{share:.3g}" for share in fit.mixture.proportions])),
+        ("selected", _names(fit.selected_variables)),
+        ("log-likelihood", f"{fit.log_likelihood:.2f}"),
+        ("BIC", f"{fit.bic:.2f} with {fit.n_parameters:,} parameters"),
+        ("fit", _convergence(fit.converged, fit.n_iter)),
+    ]
+    return _block(f"Gaussian mixture of {_counted(fit.mixture.n_components, 'component')}", rows)
+
+
+def _signal_rows(signal: SignalFit, label: str) -> list[Row]:
+    if not signal.components:
+        return [
+            (label, "none: the data show no excess at all"),
+            *_background_rows(signal.background),
+        ]
+    low, high = signal.n_signal_interval
+    n_signal, low_text, high_text = _rounded((signal.n_signal, low, high), (high - low) / 2)
+    share = f"{100 * signal.fraction:.2g}% of the data"
+    rows = [(label, f"{n_signal} events (68%: {low_text} to {high_text}), {share}")]
+    ranked = [name for name in signal.variable_ranking if name in signal.selected_variables]
+    for number, component in enumerate(signal.components, 1):
+        if len(signal.components) > 1:
+            rows.append((f"component {number}", f"{component.n_signal:,.0f} events"))
+        rows += [(f"  {_name(name)}", _shape(component, name)) for name in ranked[:_MOST_NAMES]]
+    rows.append(("fit", _convergence(signal.converged, signal.n_iter)))
+    return rows + _background_rows(signal.background)
+
+
+def _background_rows(background: Background) -> list[Row]:
+    simulation, fit = background.simulation, background.fit
+    events = f"{len(simulation.values):,} events"
+    if len(simulation.weights):
+        events += f" (weighted, worth {simulation.effective_size:,.0f})"
+    model = _counted(fit.mixture.n_components, "component")
+    if not fit.converged:
+        model += f", {_convergence(fit.converged, fit.n_iter)}"
+    return [("variables", _names(background.variables)), ("simulation", f"{events}, {model}")]
+
+
+def _shape(component: Component, name: Variable) -> str:
+    width = component.width[name]
+    return "at {}, width {}".format(*_rounded((component.location[name], width), width))
+
+
+def _rounded(values: Iterable[float], uncertainty: float) -> list[str]:
+    """With the digits that show the uncertainty to two figures."""
+    if not 1e-6 < uncertainty < 1e9:
+        return [f"{value:.6g}" for value in values]
+    decimals = max(0, 1 - math.floor(math.log10(uncertainty)))
+    return [f"{value:,.{decimals}f}" for value in values]
+
+
+def _convergence(converged: bool, n_passes: int) -> str:
+    return f"{'converged' if converged else 'NOT CONVERGED'} after {n_passes:,} passes"
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _name(variable: Variable) -> str:
+    if not isinstance(variable, str):
+        return f"column {variable}"
+    return variable if variable.isprintable() else repr(variable)
+
+
+def _names(variables: Sequence[Variable]) -> str:
+    return _listed([_name(variable) for variable in variables]) or "none"
+
+
+def _listed(items: Sequence[str]) -> str:
+    more = f" and {len(items) - _MOST_NAMES} more" if len(items) > _MOST_NAMES else ""
+    return ", ".join(items[:_MOST_NAMES]) + more
+
+
+def _block(title: str, rows: list[Row]) -> str:
+    width = max(len(label) for label, _ in rows)
+    return "\n".join([title, *(f"  {label:<{width}}  {text}" for label, text in rows)])
