@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from fastpem.events.samples import Sample, effective_weights
+from fastpem.fitting.pool import pool_events
+
+
+def weighted_uniform(rng, kind, n):
+    """Events and weights that together are uniform in the first variable."""
+    x = rng.random((n, 2))
+    if kind == "steep":  # Weights over three decades.
+        x[:, 0] = np.log1p(999 * x[:, 0]) / np.log(1000)
+        return x, 1000.0 ** -x[:, 0]
+    if kind == "negative":  # A surplus at small x, and negative weights that take it back.
+        x[n * 3 // 5 :, 0] **= 3
+        return x, np.where(np.arange(n) < n * 4 // 5, 1.0, -1.0)
+    return x, rng.lognormal(size=n) if kind == "scattered" else np.ones(n)
+
+
+@pytest.mark.parametrize("kind", ["equal", "steep", "negative", "scattered"])
+@pytest.mark.parametrize("n_simulated", [2000, 20_000])
+def test_without_a_signal_the_data_look_like_toys(rng, kind, n_simulated):
+    ranks = []
+    for _ in range(100):
+        values, weights = weighted_uniform(rng, kind, n_simulated)
+        sample = Sample(values, effective_weights(weights), (0, 1), True)
+        pool = pool_events(sample, rng.random((1000, 2)), rng)
+        x = pool.sample.values[:, 0]
+        toys = np.array([x[pool.relabelled(rng)].mean() for _ in range(30)])
+        ranks.append(((toys < x[pool.is_data].mean()).sum() + rng.random()) / 31)
+    assert stats.kstest(ranks, "uniform").pvalue > 1e-3
+
+
+def test_weights_that_follow_a_variable_waste_few_events(rng):
+    values, weights = weighted_uniform(rng, "steep", 20_000)
+    sample = Sample(values, effective_weights(weights), (0, 1), True)
+    pool = pool_events(sample, rng.random((5000, 2)), rng)
+    assert (~pool.is_data).sum() > 5 * weights.sum() / weights.max()
+    assert pool.relabelled(rng).sum() == pool.is_data.sum() == 5000
+
+
+def test_a_simulation_too_thin_is_refused(rng):
+    weights = np.append(np.full(999, 1e-6), 1.0)
+    sample = Sample(rng.random((1000, 1)), effective_weights(weights), (0,), True)
+    with pytest.raises(ValueError, match="too thin"):
+        pool_events(sample, rng.random((100, 1)), rng)

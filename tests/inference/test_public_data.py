@@ -1,0 +1,28 @@
+import os
+
+import numpy as np
+import pytest
+
+from benchmarks.studies import public_data
+from fastpem import search
+
+pytestmark = pytest.mark.skipif(
+    not os.environ.get("FASTPEM_DATA"), reason="FASTPEM_DATA does not name the public tables"
+)
+
+
+@pytest.mark.parametrize(("variables", "largest_p"), [(["invMass"], 0.005), (None, 0.02)])
+def test_the_higgs_boson(variables, largest_p):
+    result = search(*public_data.four_leptons(), variables=variables, weights="weight", rng=0)
+    assert result.p_value <= largest_p
+    assert 14 <= result.signal.n_signal <= 26
+    assert "invMass" in result.signal.selected_variables
+    assert result.signal.components[0].location["invMass"] == pytest.approx(125, abs=1.5)
+
+
+def test_lhc_olympics_with_noise_variables():
+    split = public_data.olympics_resplit(np.random.default_rng(0), 380, n_noise=10)
+    result = search(split.simulation, split.data, n_toys=10, rng=0)
+    assert result.is_bound
+    assert max(result.signal.selected_variables) < 5
+    assert split.sic(result.signal.log_ratio) > 10

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
+
+from fastpem import Mixture
+from tests import reference
+
+
+@pytest.mark.parametrize("form", ["full", "diag", "tied"])
+@pytest.mark.parametrize("removed", [False, True])
+def test_scores_match_scipy(rng, form, removed):
+    proportions, means, covariances = reference.random_mixture(rng, 4, 5, form)
+    if removed:
+        means[:, 1], covariances[:, 1], covariances[:, :, 1], covariances[:, 1, 1] = 7, 0, 0, 2
+    events = reference.draw(rng, 700, proportions, means, covariances)
+    terms = reference.log_terms(events, proportions, means, covariances)
+    mixture = Mixture(proportions, means, covariances)
+    expected = reference.log_density(events, proportions, means, covariances)
+    assert_allclose(mixture.logpdf(events), expected, rtol=1e-12)
+    assert_allclose(mixture.responsibilities(events), softmax(terms, axis=1), atol=1e-12)
+    assert_array_equal(mixture.predict(events), terms.argmax(axis=1))
+
+
+def test_a_score_depends_on_the_event_alone(rng):
+    mixture = Mixture(*reference.random_mixture(rng, 3, 3))
+    events, order = rng.normal(size=(20_000, 3)), rng.permutation(20_000)[:777]
+    assert_array_equal(mixture.logpdf(events)[order], mixture.logpdf(events[order]))
+    assert mixture.logpdf(events[:0]).shape == (0,)
+
+
+def test_a_remote_event_has_a_finite_score(rng):
+    parameters, far = reference.random_mixture(rng, 3, 2), np.array([[50.0, -50.0], [1e30, 0]])
+    assert_allclose(Mixture(*parameters).logpdf(far), reference.log_density(far, *parameters))
+    assert_allclose(Mixture(*parameters).responsibilities(far).sum(axis=1), 1)
+
+
+def test_samples_are_exact_in_size_fresh_and_mixed(rng):
+    covariance = [[1, 0.6], [0.6, 2]]
+    mixture = Mixture([0.3, 0.7], [[-50, 0], [50, 1]], [np.eye(2), covariance])
+    first, second = mixture.sample(20_001, rng=rng), mixture.sample(20_001, rng=rng)
+    assert first.shape == (20_001, 2)
+    assert not np.isin(first, second).any()
+    right = first[:, 0] > 0
+    assert np.mean(right[1:] != right[:-1]) == pytest.approx(2 * 0.3 * 0.7, abs=0.02)
+    assert_allclose(np.cov(first[right].T), covariance, atol=0.08)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([0.5, 0.6], [[0], [1]], [[[1]], [[1]]]), "sum to 1"),
+        (([1.0], [0.0], [1.0]), "shapes"),
+        (([1.0], [[np.nan]], [[[1]]]), "`means` must be finite"),
+        (([1.0], [[0, 0]], [[[1, 2], [2, 1]]]), r"covariances\[0\]"),
+        (([1.0], [[0, 0]], [[[1, 0.5], [0, 1]]]), "symmetric"),
+        (([1.0], [[0]], [[[1]]], ["a", "b"]), "1 different names"),
+    ],
+)
+def test_bad_parameters_are_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        Mixture(*arguments)
+
+
+def test_the_wrong_number_of_columns_is_refused():
+    with pytest.raises(ValueError, match=r"Expected 2 columns .* found 3"):
+        Mixture([1.0], [[0, 0]], [np.eye(2)]).logpdf(np.zeros((4, 3)))
