@@ -6,7 +6,7 @@ from typing import get_args
 
 import numpy as np
 
-from fastpem.arrays import Floats, RandomSource
+from fastpem.arrays import Floats, Integers, RandomSource
 from fastpem.events.samples import Sample, WeightsLike, read_sample
 from fastpem.events.spread import mean_and_deviation, robust_spread
 from fastpem.events.tables import EventsLike, Table, Variable, choose_variables
@@ -135,27 +135,57 @@ def read_simulation(
 def learn_background(
     sample: Sample, settings: Settings, rng: np.random.Generator, on_pass: OnPass
 ) -> Background:
-    p = len(sample.variables)
-    most = max(_SELECTION_EVENTS, _FITTED_VALUES // p)
-    raw = subsample(Events.plain(sample.values, sample.weights), most, rng)
-    transform = _learn_transform(replace(sample, values=raw.values, weights=raw.weights), settings)
-    scores = Events.plain(transform.forward(raw.values, rng), raw.weights)
-    few = subsample(scores, _SELECTION_EVENTS, rng)
+    fitted = _fitted_part(sample, rng)
+    transform = _learn_transform(fitted, settings)
+    fit = _fit_scores(fitted, transform, settings, rng, on_pass)
+    return Background(fit, transform, settings, sample)
 
-    kept = np.arange(p)
+
+def density_in(
+    background: Background, columns: Integers, rng: np.random.Generator, on_pass: OnPass
+) -> Mixture:
+    """The background's mixture in some of the transformed variables.
+
+    BIC affords a mixture of many variables few components, so its marginal can be crude. Unless
+    the user chose the model, it is fitted anew in these variables alone.
+    """
+    settings, names = background.settings, tuple(background.variables[j] for j in columns)
+    chosen_by_user = settings.counts is not None or isinstance(settings.penalty, Penalty)
+    if chosen_by_user or set(background.fit.selected_variables) <= set(names):
+        return background.mixture.marginal(columns)
+    fitted = _fitted_part(background.simulation, rng)
+    fitted = replace(fitted, values=fitted.values.take(columns, axis=1), variables=names)
+    transform = background.transform.on_columns(columns)
+    return _fit_scores(fitted, transform, settings, rng, on_pass).mixture
+
+
+def _fitted_part(sample: Sample, rng: np.random.Generator) -> Sample:
+    most = max(_SELECTION_EVENTS, _FITTED_VALUES // len(sample.variables))
+    part = subsample(Events.plain(sample.values, sample.weights), most, rng)
+    return replace(sample, values=part.values, weights=part.weights)
+
+
+def _fit_scores(
+    sample: Sample,
+    transform: Transform,
+    settings: Settings,
+    rng: np.random.Generator,
+    on_pass: OnPass,
+) -> MixtureFit:
+    scores = Events.plain(transform.forward(sample.values, rng), sample.weights)
+    few = subsample(scores, _SELECTION_EVENTS, rng)
+    kept = np.arange(len(sample.variables))
     if settings.penalty == "auto":
         structured = np.flatnonzero(structured_variables(few))
         kept = structured if len(structured) or settings.counts in (None, [1]) else kept
     strengths = settings.penalty if isinstance(settings.penalty, Penalty) else None
-    rough = score_problem(few, settings.form, sample.variables, on_pass)
-    models = climb(rough, few, settings.counts, strengths, rng, kept=kept, thorough=False)
-    final = (
-        rough if few is scores else score_problem(scores, settings.form, sample.variables, on_pass)
-    )
-    selection = finish(final, models, final.rough._replace(max_iter=400))
+    problem = score_problem(few, settings.form, sample.variables, on_pass)
+    models = climb(problem, few, settings.counts, strengths, rng, kept=kept, thorough=False)
+    if few is not scores:
+        problem = score_problem(scores, settings.form, sample.variables, on_pass)
+    selection = finish(problem, models, problem.rough._replace(max_iter=400))
     mixture = Mixture.from_parameters(selection.model.parameters)
-    fit = MixtureFit.of(selection, mixture, sample.variables)
-    return Background(fit, transform, settings, sample)
+    return MixtureFit.of(selection, mixture, sample.variables)
 
 
 def score_problem(

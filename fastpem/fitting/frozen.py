@@ -29,6 +29,7 @@ class FrozenFit:
     """A signal that is Gaussian in `events.columns`, and follows the background in the rest."""
 
     events: Events
+    reference: Mixture  # The background in those columns.
     form: Form
     floor: Floor
     solution: Solutions
@@ -37,19 +38,19 @@ class FrozenFit:
     def of(
         cls,
         scores: Floats,
-        background: Mixture,
+        reference: Mixture,
         columns: Integers,
         memberships: Floats,
         form: Form,
         strengths: Penalty,
     ) -> "FrozenFit":
-        """Start from `memberships` (events, components). Penalties need all the columns."""
+        """Start from `memberships` (events, components)."""
         events = Events.plain(scores).on_columns(columns)
-        log_background = passes.log_density(events, background.marginals(columns[None]))
+        log_background = passes.log_density(events, reference.to_parameters(FULL))
         start, floor = start_from(events, memberships, form)
-        constraint = constraint_over(background, floor, strengths, form, memberships.shape[1])
+        constraint = constraint_over(reference, floor, strengths, form, memberships.shape[1])
         events = events._replace(log_background=log_background)
-        return cls(events, form, floor, run_em(OneSample(events), constraint, start))
+        return cls(events, reference, form, floor, run_em(OneSample(events), constraint, start))
 
     @property
     def memberships(self) -> Floats:
@@ -81,6 +82,7 @@ class FrozenFit:
         return Estimate(
             self.events.columns,
             Mixture.from_parameters(fit),
+            self.reference,
             fraction,
             np.clip(fraction + steps, 0, 1),
             int(self.solution.n_passes[0]),

@@ -175,5 +175,13 @@ def _report(
         shares / shares.sum(), both.means[n_background:], both.covariances[n_background:]
     )
     fraction = min(float(shares.sum()) / share, 1 - 1e-12)
-    estimate = Estimate(kept, signal, fraction, interval / share, model.n_passes, model.converged)
+    estimate = Estimate(
+        kept,
+        signal,
+        mixture.marginal(kept),
+        fraction,
+        interval / share,
+        model.n_passes,
+        model.converged,
+    )
     return summarise(estimate, selection.candidates, background, data, likelihood.data.values)

@@ -8,7 +8,14 @@ from fastpem.fitting.em import Solutions
 from fastpem.fitting.likelihood import OneSample
 from fastpem.fitting.maximise import Floor
 from fastpem.fitting.problem import NO_PENALTY, Problem, Stopping
-from fastpem.fitting.starts import fresh_starts, grown_start, merged, single_gaussian, subsample
+from fastpem.fitting.starts import (
+    fresh_starts,
+    grown_start,
+    merged,
+    single_gaussian,
+    subsample,
+    wild_rows,
+)
 from fastpem.kernels.layout import Events, Parameters
 from fastpem.model.structure import Structure
 
@@ -36,7 +43,7 @@ def race(
     form, floor, p = problem.form, Floor(problem.floors), len(problem.floors)
     cycles = n_components * (12 + (p if form.diagonal else p * p / 4))
     size = max(_SUBSAMPLE_CYCLES / cycles, 20 * n_components * form.fewest_events(p), 4096)
-    few = subsample(events, int(size), rng)
+    few = subsample(events, int(size), rng, including=wild_rows(events))
     if n_components == 1:
         return single_gaussian(few, form, floor)
     heats = replace(problem, likelihood=OneSample(few), size=few.total_weight)

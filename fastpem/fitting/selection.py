@@ -105,4 +105,4 @@ def _ladder(n_events: int, thorough: bool) -> Iterator[int]:
     count = 1
     while count <= min(n_events, MOST_COMPONENTS):
         yield count
-        count += 1 if thorough else max(1, count // 2)
+        count += 1 if thorough else max(1, count // 3)

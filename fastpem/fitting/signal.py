@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
-from fastpem.arrays import Floats, RandomSource
+from fastpem.arrays import Floats, Integers, RandomSource
 from fastpem.events.samples import require_events
 from fastpem.events.tables import EventsLike
-from fastpem.fitting.background import Background
+from fastpem.fitting.background import Background, density_in
 from fastpem.fitting.finder import Finder
 from fastpem.fitting.frozen import FrozenFit
 from fastpem.fitting.judge import Judged
@@ -17,6 +18,7 @@ from fastpem.fitting.problem import NO_PENALTY, Candidate
 from fastpem.fitting.selection import ComponentChoice, component_counts
 from fastpem.fitting.signal_fit import SignalFit, no_signal, summarise
 from fastpem.model.forms import Form, FormName, form_named
+from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty, PenaltyChoice, check_penalty
 from fastpem.progress import progress_bar
 
@@ -73,23 +75,31 @@ def fit_excesses(
     strengths = penalty if isinstance(penalty, Penalty) else NO_PENALTY
     fits: list[tuple[Candidate, FrozenFit]] = []
     columns, memberships = np.empty(0, dtype=np.intp), np.empty((len(data), 0))
-    with progress_bar(progress, "Fitting the signal", "components") as bar:
+    with progress_bar(progress, "Fitting the signal", "passes") as bar:
+
+        @cache
+        def reference(columns: tuple[int, ...]) -> Mixture:
+            return density_in(background, np.array(columns), rng, bar.update)
+
+        def fit_in(columns: Integers, memberships: Floats, strengths: Penalty) -> FrozenFit:
+            model = reference(tuple(columns))
+            return FrozenFit.of(scores, model, columns, memberships, form, strengths)
+
         for bump, is_clear in _excesses(finder, max(counts or [_MOST_FOUND]), form, rng):
             if fits and counts is None and not is_clear:
                 break
             columns = np.union1d(columns, bump.bumps.variables[0])
             new = finder.signal_probability(bump.bumps, data) * (1 - memberships.sum(axis=1))
             memberships = np.column_stack([memberships, new.clip(min=0)])
-            fit = FrozenFit.of(scores, background.mixture, columns, memberships, form, strengths)
+            fit = fit_in(columns, memberships, strengths)
             memberships = fit.memberships
             if strengths:  # The yield comes from a refit without shrinkage.
                 kept = np.setdiff1d(columns, fit.shrunk_to_background())
                 if not len(kept):
                     break
-                fit = FrozenFit.of(scores, background.mixture, kept, memberships, form, NO_PENALTY)
+                fit = fit_in(kept, memberships, NO_PENALTY)
             surcharge = finder.choice_cost(len(fit.events.columns))
             fits.append((fit.candidate(strengths, surcharge), fit))
-            bar.update()
     if not fits:
         return no_signal(background)
     fits = [pair for pair in fits if counts is None or pair[0].n_components in counts] or fits[-1:]

@@ -36,17 +36,19 @@ class SignalFit(Printable):
     candidates: tuple[Candidate, ...]
     n_iter: int
     converged: bool
-    mixture: Mixture | None  # Of the transformed, selected variables. None without any excess.
+    # The signal and the background in the transformed, selected variables; None without an excess.
+    mixture: Mixture | None
+    reference: Mixture | None
     background: Background
 
     def log_ratio(self, events: EventsLike) -> Floats:
         """ln(signal density / background density) of each event: (n,)."""
         values = self.background.read(events, "the events")
-        if self.mixture is None:
+        if self.mixture is None or self.reference is None:
             return np.zeros(len(values))
         columns = np.array([self.background.variables.index(v) for v in self.selected_variables])
         scores = self.background.transform.on_columns(columns).forward(values[:, columns])
-        return _log_ratio(self.mixture, self.background.mixture.marginal(columns), scores)
+        return _log_ratio(self.mixture, self.reference, scores)
 
     def signal_probability(self, events: EventsLike) -> Floats:
         """The probability that each event is signal, were it one of the fitted data: (n,)."""
@@ -58,6 +60,7 @@ class Estimate(NamedTuple):
 
     columns: Integers
     mixture: Mixture
+    reference: Mixture
     fraction: float
     fraction_interval: Floats
     n_passes: int
@@ -66,7 +69,7 @@ class Estimate(NamedTuple):
 
 def no_signal(background: Background) -> SignalFit:
     ranking = dict.fromkeys(background.variables, 0.0)
-    return SignalFit(0.0, 0.0, (0.0, 0.0), (), (), ranking, (), 0, True, None, background)
+    return SignalFit(0.0, 0.0, (0.0, 0.0), (), (), ranking, (), 0, True, None, None, background)
 
 
 def summarise(
@@ -78,7 +81,7 @@ def summarise(
 ) -> SignalFit:
     """`scores` are the transformed `data`."""
     names, signal = background.variables, estimate.mixture
-    model, scores = background.mixture.marginal(estimate.columns), scores[:, estimate.columns]
+    model, scores = estimate.reference, scores[:, estimate.columns]
     probabilities = expit(_log_ratio(signal, model, scores) + logit(estimate.fraction))
     memberships = signal.responsibilities(scores) * probabilities[:, None]
     n_signal = estimate.fraction * len(data)
@@ -100,6 +103,7 @@ def summarise(
         estimate.n_passes,
         estimate.converged,
         signal,
+        model,
         background,
     )
 

@@ -12,6 +12,7 @@ from fastpem.model.forms import Form, full_matrices
 
 _SEEDING_EVENTS = 1024
 _LLOYD_STEPS = 4
+_REMOTE = 50.0  # Standardised units.
 _INSERTION_TRIALS = 24
 _INSERTION_PASSES = 8
 _INSERTION_SHRINKS = np.array([0.4, 0.4, 0.1, 0.01])  # Of the parent's covariance.
@@ -29,11 +30,25 @@ def draw_rows(events: Events, size: int, rng: np.random.Generator) -> Integers:
     return np.minimum(rows, len(events.values) - 1)
 
 
-def subsample(events: Events, size: int, rng: np.random.Generator) -> Events:
+def wild_rows(events: Events) -> Integers:
+    """Each variable's extreme events if they are remote. A start must meet them, or never cope."""
+    rows = []
+    for column, centre, scale in zip(events.columns, events.centre, events.scale, strict=True):
+        distances = events.values[:, column] - centre
+        extremes = (distances.argmin(), distances.argmax())
+        rows += [row for row in extremes if abs(distances[row]) > _REMOTE * scale]
+    return np.unique(np.array(rows, dtype=np.intp))
+
+
+def subsample(
+    events: Events, size: int, rng: np.random.Generator, including: Integers | None = None
+) -> Events:
     """About `size` events that stand for all, or all if there are not many more."""
     if len(events.values) <= 1.5 * size:
         return events
-    rows, repeats = np.unique(draw_rows(events, size, rng), return_counts=True)
+    drawn = draw_rows(events, size, rng)
+    drawn = drawn if including is None else np.append(drawn, including)
+    rows, repeats = np.unique(drawn, return_counts=True)
     weights = ABSENT
     if len(events.weights):
         weights = np.sign(events.weights[rows]) * repeats
@@ -75,7 +90,7 @@ def _k_means_starts(
     rng: np.random.Generator,
 ) -> Parameters:
     size = min(len(events.values), max(_SEEDING_EVENTS, 16 * n_components))
-    points = events.standardised(draw_rows(events, size, rng))
+    points = events.standardised(np.append(draw_rows(events, size, rng), wild_rows(events)))
     seeds = np.array([_spread_seeds(points, n_components, rng) for _ in range(n_starts)])
     seeds[0] = _principal_seeds(points, n_components)
 

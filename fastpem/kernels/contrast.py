@@ -212,12 +212,7 @@ def contrast(
     n_windows, p = len(windows.bounds), scores.shape[1]
     n_summed = p if windows.values.shape[1] < p else 0
     result = Contrast(np.empty(n_windows), np.zeros((n_windows, 10, n_summed)))
-    inputs = (windows.bounds, windows.rows, log_bump, log_background, odds, scores, amplitudes)
-    run(
-        _contrast_share,
-        _contrast,
-        n_windows,
-        (*inputs, over_model, residuals, float(information)),
-        result,
-    )
+    per_place = (windows.bounds, windows.rows, log_bump, log_background)
+    inputs = (*per_place, odds, scores, amplitudes, over_model, residuals, float(information))
+    run(_contrast_share, _contrast, n_windows, 40 * len(windows.rows), inputs, result)
     return result

@@ -130,5 +130,5 @@ def add_cuts(
     shape = (len(splits), depth)
     cuts = Cuts(np.full(shape, -np.inf), np.zeros(shape), np.zeros((*shape, 2), dtype=np.int64))
     inputs = (cells, classes, spans, chances, labels, splits, variables, limits)
-    run(_cut_share, _cut, len(splits), inputs, cuts)
+    run(_cut_share, _cut, len(splits), len(splits) * len(classes), inputs, cuts)
     return cuts

@@ -19,6 +19,7 @@ import numpy as np
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_WORTH_THREADS = 5e5  # CPU cycles. On a busy machine, waiting for a thread costs far more.
 _SOURCE_DIGEST = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 ).hexdigest()[:10]
@@ -79,13 +80,14 @@ def run(
     share: Callable[..., None],
     driver: Callable[..., None],
     n_tasks: int,
+    cycles: float,
     inputs: tuple[Any, ...],
     outputs: tuple[np.ndarray, ...],
 ) -> None:
-    """Run a kernel on all threads where that is safe, and else on this one."""
+    """Run a kernel of roughly so many CPU cycles, on all threads where that is safe and pays."""
     arguments = (*map(_canonical, inputs), *outputs)
     lock = _thread_pool
-    if n_tasks > 1 and lock.acquire(blocking=False):
+    if n_tasks > 1 and cycles > _WORTH_THREADS and lock.acquire(blocking=False):
         try:
             driver(min(n_tasks, numba.get_num_threads()), arguments)
         finally:

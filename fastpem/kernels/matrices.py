@@ -26,6 +26,11 @@ class Factors(NamedTuple):
     log_heights: Floats  # (fits, K + 1); the last is the frozen background's log-proportion
 
 
+def matrix_cycles(covariances: Floats) -> float:
+    """Roughly what it costs to factorise a batch."""
+    return covariances.size * (10 + covariances.shape[2] / 2)
+
+
 @helper
 def cholesky(matrix: Floats) -> bool:
     """Overwrite the lower triangle with its factor. False if it is not positive definite."""
@@ -121,7 +126,14 @@ def factorise(parameters: Parameters) -> Factors:
         np.zeros((n_fits, n_components, padded)),
         np.empty((n_fits, n_components + 1)),
     )
-    run(_factorise_share, _factorise, n_fits, parameters, factors)
+    run(
+        _factorise_share,
+        _factorise,
+        n_fits,
+        matrix_cycles(parameters.covariances),
+        parameters,
+        factors,
+    )
     return factors
 
 
@@ -170,5 +182,5 @@ def _floor(n_workers: int, arguments: Any) -> None:
 def floored(covariances: Floats, floors: Floats) -> Floats:
     """The covariances of a batch, raised to each fit's smallest variances `floors` (fits, p)."""
     result = np.array(covariances, order="C")
-    run(_floor_share, _floor, len(result), (floors,), (result,))
+    run(_floor_share, _floor, len(result), matrix_cycles(result), (floors,), (result,))
     return result

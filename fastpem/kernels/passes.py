@@ -126,10 +126,13 @@ class _Plan:
         blocks = np.empty((len(fits), 3), dtype=np.int64)
         blocks[:, 0] = fits
         blocks[:, 1:] = ranges[fits, :1] + places * lengths[fits, None] // n_blocks[fits, None]
+        per_event = 10 * self.factors.log_heights.shape[1] + self.factors.whiteners[0].size / 4
+        self._cycles = per_event * float(lengths.sum())
         self._inputs = (blocks, *events, parameters.means, *self.factors)
 
     def run(self, **outputs: Floats) -> None:
-        run(_pass_share, _pass, self.n_blocks, self._inputs, (*(_NO_OUTPUTS | outputs).values(),))
+        arrays = tuple((_NO_OUTPUTS | outputs).values())
+        run(_pass_share, _pass, self.n_blocks, self._cycles, self._inputs, arrays)
 
     def add_blocks(self, sums: Floats) -> Floats:
         if self.n_blocks == len(self.first_blocks):

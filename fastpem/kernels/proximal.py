@@ -13,6 +13,7 @@ from fastpem.arrays import Floats, Integers
 from fastpem.kernels.group_shrinkage import shrink_correlated, shrink_independent
 from fastpem.kernels.jit import helper, run, serial, threaded
 from fastpem.kernels.layout import Parameters
+from fastpem.kernels.matrices import matrix_cycles
 
 
 @helper
@@ -136,5 +137,6 @@ def proximal_step(
         n_pooled,
         anchors,
     )
-    run(_proximal_share, _proximal, estimates.n_fits, inputs, (means, covariances))
+    cycles = 20 * matrix_cycles(covariances)
+    run(_proximal_share, _proximal, estimates.n_fits, cycles, inputs, (means, covariances))
     return Parameters(estimates.proportions, means, covariances)

@@ -161,5 +161,6 @@ def best_boxes(
     """
     best = np.full((len(labels), len(grid.views), n_boxes, 6), -np.inf)
     inputs = (labels, scales, *grid, float(narrowness_cost))
-    run(_scan_share, _scan, len(labels), inputs, (best,))
+    per_view = len(labels[0]) + 10 * len(grid.row_spans) * len(grid.column_spans)
+    run(_scan_share, _scan, len(labels), len(labels) * len(grid.views) * per_view, inputs, (best,))
     return best

@@ -113,7 +113,7 @@ def gather_windows(
 
     def pass_into(bounds: Integers, n_places: int) -> Gathered:
         gathered = Gathered(bounds, np.empty(n_places, dtype=np.int64), np.empty((n_places, d)))
-        run(_gather_share, _gather, n_windows, inputs, gathered)
+        run(_gather_share, _gather, n_windows, n_windows * len(scores), inputs, gathered)
         return gathered
 
     counts = pass_into(np.zeros((n_windows, 3), dtype=np.int64), 0).bounds

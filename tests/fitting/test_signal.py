@@ -48,7 +48,8 @@ def test_the_fit_maximises_the_likelihood(rng):
     assert signal.signal_probability(data).sum() == pytest.approx(signal.n_signal, rel=0.01)
 
     def profile(count):
-        return minimize(lambda shape: cost([count / 5000, *shape]), best.x[1:]).fun - best.fun
+        fit = minimize(lambda shape: cost([count / 5000, *shape]), best.x[1:], method="Nelder-Mead")
+        return fit.fun - best.fun
 
     assert_allclose([profile(end) for end in signal.n_signal_interval], 0.5, atol=0.06)
 

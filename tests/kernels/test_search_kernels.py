@@ -65,12 +65,9 @@ def test_cuts_close_in_on_a_corner(rng):
 
 @pytest.mark.parametrize(("over_model", "factor"), [(0.0, 1.0), (1e9, 1 / 0.7)])
 def test_contrast_is_the_likelihood_ratio_of_the_labels(rng, over_model, factor):
-    x = rng.normal(size=3001)
+    x, chance = rng.normal(size=3010), 0.3
     log_ratio = 1.5 - (x - 1) ** 2 / 0.1
-    labels = rng.random(len(x)) < 0.25 + 0.1 * np.exp(log_ratio)
-    labels[np.flatnonzero(~labels)[: int(0.3 * len(x)) - labels.sum()]] = True
-    chance = labels.mean()
-    assert chance == pytest.approx(0.3, abs=1e-3)
+    labels = (rng.random(len(x)) - 0.07 * np.exp(log_ratio)).argsort().argsort() < 903
 
     def cost(point):
         odds = chance / (1 - chance) * np.exp(point[1]) * (1 + np.exp(point[0] + log_ratio))

@@ -1,0 +1,28 @@
+"""The search and its parts."""
+
+import fastpem
+
+
+class Dijets:
+    params = (1_000, 30_000)
+    param_names = ("observed events",)
+
+    def setup(self, n_observed):
+        self.simulation, self.data, _ = fastpem.datasets.dijets(10 * n_observed, n_observed, rng=0)
+        self.background = fastpem.search(self.simulation, self.data, n_toys=2, rng=0).background
+
+    def time_fit_background(self, n_observed):
+        fastpem.fit_background(self.simulation, rng=0)
+
+    def time_fit_signal(self, n_observed):
+        fastpem.fit_signal(self.data, self.background, rng=0)
+
+    def time_fit_joint(self, n_observed):
+        fastpem.fit_joint(self.simulation, self.data, rng=0)
+
+    def time_search_with_50_toys(self, n_observed):
+        fastpem.search(self.simulation, self.data, n_toys=50, rng=0)
+
+
+def timeraw_import():
+    return "import fastpem"
