@@ -1,6 +1,7 @@
 """Public event tables, read from the folder that FASTPEM_DATA names."""
 
 import os
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,11 +16,19 @@ def folder(name):
     return Path(root) / name
 
 
+@cache
 def four_leptons():
     """ATLAS H -> 4 leptons: the weighted ZZ simulation, and the observed events."""
     table = pd.read_csv(folder("atlas_zz4l") / "newData.csv")
     masses = ["invMass1", "invMass2", "invMass"]
     return table[table["type"] == 0][[*masses, "weight"]], table[table["type"] == 2][masses]
+
+
+@cache
+def z_bosons():
+    """CMS Z -> ee: real collisions, so that a random split is a true null."""
+    table = pd.read_csv(folder("cms_zee") / "Zee_Run2011A.csv")
+    return table[["pt1", "eta1", "phi1", "Q1", "isoTrack1", "pt2", "eta2", "phi2"]]
 
 
 def _dijet_rows(*names):

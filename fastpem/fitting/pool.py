@@ -11,7 +11,7 @@ import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.events.samples import Sample, effective_weights
-from fastpem.fitting.strata import ceiling, stratify
+from fastpem.fitting.strata import clipping_ceiling, repeating_ceiling, stratify
 
 # More simulated events than this would cost time and add little power.
 _SIMULATED_PER_OBSERVED = 8
@@ -73,12 +73,13 @@ def pool_events(simulation: Sample, data: Floats, rng: np.random.Generator) -> P
     for index, stratum in enumerate(stratify(simulation.values, np.abs(weights), data, lightest)):
         inside = weights[stratum.simulated]
         positive, negative = stratum.simulated[inside > 0], stratum.simulated[inside < 0]
-        simulated_weight = max(ceiling(weights[positive]), lightest)
-        data_weight = max(ceiling(-weights[negative]), 1.0)
+        simulated_weight = max(repeating_ceiling(weights[positive]), lightest)
+        # Never repeat an event among the data: its copies would look like a narrow signal.
+        data_weight = max(clipping_ceiling(-weights[negative], weights[positive].sum()), 1.0)
         odds.append(simulated_weight / data_weight)
         for source, rows, copies, is_data in (
             (simulation.values, positive, weights[positive] / simulated_weight, False),
-            (simulation.values, negative, -weights[negative] / data_weight, True),
+            (simulation.values, negative, np.minimum(-weights[negative] / data_weight, 1), True),
             (data, stratum.observed, 1 / data_weight, True),
         ):
             kept = rows.repeat((copies + rng.random(len(rows))).astype(np.intp))
@@ -86,6 +87,7 @@ def pool_events(simulation: Sample, data: Floats, rng: np.random.Generator) -> P
 
     order = rng.permutation(sum(len(part[0]) for part in parts))
     values, labels, strata = (np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True))
+    _match_precision(values, simulation.values, data)
     n_simulated = np.count_nonzero(~labels)
     if n_simulated < _FEWEST_SIMULATED or not labels.any():
         raise ValueError(
@@ -97,6 +99,21 @@ def pool_events(simulation: Sample, data: Floats, rng: np.random.Generator) -> P
     chances = (stratum_odds / (1 + stratum_odds))[strata]
     sample = replace(simulation, values=values, weights=effective_weights(chances))
     return Pool(sample, labels, strata, stratum_odds)
+
+
+def _match_precision(pooled: Floats, *samples: Floats) -> None:
+    """Round to float32 the variables that one sample holds in float32.
+
+    Else a tied value such as 0.1 would be two values, one of which is all data.
+    """
+    with np.errstate(over="ignore"):
+        for index, column in enumerate(pooled.T):
+            if any(
+                (sample[:, index].astype(np.float32) == sample[:, index]).all()
+                for sample in samples
+            ):
+                rounded = column.astype(np.float32)
+                column[:] = np.where(np.isfinite(rounded), rounded, column)
 
 
 def _balanced(odds: Floats, sizes: Integers, n_data: int) -> Floats:

@@ -7,6 +7,7 @@ import numpy as np
 from fastpem.arrays import Floats, Integers
 
 _SPILL = 0.02  # The variance that events above a ceiling may add, as a share.
+_CLIPPED_SIGMAS = 0.25
 _FEWEST_EFFECTIVE_EVENTS = 25
 _LEAST_EVIDENCE = 25.0  # Chi-squared, for a cut to be more than a chance clump of heavy events.
 _TRIAL_CUTS = 64
@@ -17,8 +18,8 @@ class Stratum(NamedTuple):
     observed: Integers  # ...and of the data.
 
 
-def ceiling(weights: Floats) -> float:
-    """The weight to thin to: just low enough that a few heavier events must be repeated.
+def repeating_ceiling(weights: Floats) -> float:
+    """The weight to thin to, if the few heavier events are repeated.
 
     An event of weight w > c adds the variance w (w - c) to the c w of thinning.
     """
@@ -27,6 +28,15 @@ def ceiling(weights: Floats) -> float:
     heaviest = np.sort(weights)[::-1]
     sums, squares = heaviest.cumsum(), (heaviest**2).cumsum()
     return float((squares / (sums + _SPILL * sums[-1])).max())
+
+
+def clipping_ceiling(weights: Floats, n_expected: float) -> float:
+    """The weight to thin to, if heavier events are clipped to it.
+
+    What is clipped stays well below the noise of `n_expected` events of weight 1.
+    """
+    sums = np.sort(weights)[::-1].cumsum() - _CLIPPED_SIGMAS * np.sqrt(n_expected)
+    return float((sums / np.arange(1, len(sums) + 1)).max(initial=0.0))
 
 
 def stratify(

@@ -14,6 +14,7 @@ TransformName: TypeAlias = Literal["normal_scores", "standardize"]
 _FINEST = 5e-4  # In scores: the spacing of possible knots, and the narrowest tie that is spread.
 _COARSEST = 0.25  # In scores: the spacing of the knots that are always there.
 _NOISE = 1.0  # A knot is added where the CDF strays by more than this times sqrt(events).
+_FLOAT32_ERROR = 2.0**-24
 
 
 class Map(Protocol):
@@ -79,6 +80,7 @@ class NormalScores:
 
     def forward(self, values: Floats, rng: np.random.Generator | None = None) -> Floats:
         """With `rng`, tied values are spread over their step. Without, they take its median."""
+        values = self._snapped(values)
         piece, knot, rise, in_tail = self._locate(values)
         rise[in_tail] = np.copysign(np.log1p(np.abs(rise[in_tail])), rise[in_tail])
         scores = np.where(piece == 0, self.below[0], self.above[knot]) + rise
@@ -99,6 +101,7 @@ class NormalScores:
 
     def log_slope(self, values: Floats) -> Floats:
         """At a tied value, what turns the density of its median score into a probability."""
+        values = self._snapped(values)
         piece, knot, rise, in_tail = self._locate(values)
         result = np.log(self.slopes)[piece] - in_tail * np.log1p(np.abs(rise))
         tied = self._on_step(values, knot)
@@ -106,6 +109,16 @@ class NormalScores:
         median = ndtri((start + end) / 2)
         result[tied] = np.log(end - start) + (median**2 + math.log(2 * math.pi)) / 2
         return result
+
+    def _snapped(self, values: Floats) -> Floats:
+        """A value that is a tied one but for the rounding of float32 becomes that one."""
+        steps = self.knots[self.above > self.below]
+        if not len(steps):
+            return values
+        nearest = steps[np.searchsorted((steps[1:] + steps[:-1]) / 2, values)]
+        return np.where(
+            np.abs(values - nearest) <= _FLOAT32_ERROR * np.abs(nearest), nearest, values
+        )
 
     def _locate(self, values: Floats) -> tuple[Integers, Integers, Floats, Flags]:
         piece = np.searchsorted(self.knots, values, side="right")

@@ -40,6 +40,13 @@ def test_weights_that_follow_a_variable_waste_few_events(rng):
     assert pool.relabelled(rng).sum() == pool.is_data.sum() == 5000
 
 
+def test_no_event_is_repeated_among_the_data(rng):
+    weights = np.where(rng.random(50_000) < 0.2, -rng.pareto(2.5, 50_000), 1.0)
+    sample = Sample(rng.random((50_000, 1)), effective_weights(weights), (0,), True)
+    pool = pool_events(sample, rng.random((50_000, 1)), rng)
+    assert len(np.unique(pool.sample.values[pool.is_data])) == pool.n_data
+
+
 def test_a_simulation_too_thin_is_refused(rng):
     weights = np.append(np.full(999, 1e-6), 1.0)
     sample = Sample(rng.random((1000, 1)), effective_weights(weights), (0,), True)

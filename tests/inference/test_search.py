@@ -64,6 +64,21 @@ def test_background_alone_gives_uniform_p_values(rng, draw):
     assert 10 <= (p_values <= 0.25).sum() <= 32
 
 
+@pytest.mark.parametrize("kinds", [(np.float32, float), (float, np.float32)])
+def test_float32_on_one_side_is_no_signal(rng, kinds):
+    simulation, data = (rng.exponential(size=5000).round(1).astype(kind) for kind in kinds)
+    assert search(simulation, data, n_toys=100, rng=0).p_value > 0.02
+    data[:300] = rng.normal(2, 0.2, 300).round(1)
+    assert search(simulation, data, n_toys=0, rng=0).signal.n_signal == pytest.approx(300, abs=90)
+
+
+def test_one_heavy_negative_weight_is_no_signal(rng):
+    weights = np.where(np.arange(40_000) < 8000, -1.0, 1.0)
+    weights[0] = -15
+    simulation, data = rng.normal(size=(40_000, 2)), rng.normal(size=(20_000, 2))
+    assert search(simulation, data, weights=weights, n_toys=50, rng=0).p_value > 0.02
+
+
 def test_toys_stop_early_and_depend_on_their_number_alone(rng):
     samples = bump(rng, 0)
     long, short = search(*samples, rng=3), search(*samples, n_toys=5, rng=3)
