@@ -43,6 +43,13 @@ def steep_weights(rng):
     return (simulation, data[data[:, 0] < np.log(1000)]), {"weights": np.exp(-first)}
 
 
+def rising_weights(rng):
+    """The simulation is too narrow, so its weights grow without bound where its events run out."""
+    simulation = rng.normal(size=4000)
+    weights = np.exp(simulation**2 / 2 * (1 - 1 / 1.5**2))
+    return (simulation, rng.normal(0, 1.5, 2000)), {"weights": weights}
+
+
 def scattered_weights(rng):
     """Weights with a long tail, which no variable predicts."""
     return (falling(rng, 3000), falling(rng, 1000)), {"weights": rng.lognormal(size=3000)}
@@ -61,6 +68,7 @@ BACKGROUNDS = {
     "three-masses": partial(four_leptons_without_higgs, variables=None),
     "z-bosons": z_boson_halves,
     "steep-weights": steep_weights,
+    "rising-weights": rising_weights,
     "scattered-weights": scattered_weights,
     "negative-weights": negative_weights,
 }

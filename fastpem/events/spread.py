@@ -25,14 +25,16 @@ def robust_spread(sample: Sample) -> Spread:
     """Raises if a variable has no spread."""
     if len(sample.weights) and sample.weights.min() < 0:
         mean_and_deviation(sample)
-    # Steps of the golden ratio are fair to sorted and to periodic rows alike.
-    n_events = len(sample.values)
-    rows = (np.arange(_GLANCE) * 0.6180339887498949 % 1 * n_events).astype(np.intp)
-    glance = np.sort(sample.values[rows].T if n_events > _GLANCE else sample.values.T, axis=1)
+    counted = np.flatnonzero(sample.weights) if not sample.weights.all() else None
+    n_events = len(sample.values if counted is None else counted)
+    rows = np.arange(min(n_events, _GLANCE))
+    if n_events > _GLANCE:  # Steps of the golden ratio are fair to sorted and periodic rows alike.
+        rows = (rows * 0.6180339887498949 % 1 * n_events).astype(np.intp)
+    glance = np.sort(sample.values[rows if counted is None else counted[rows]].T, axis=1)
     figures = []
     for index, column in enumerate(glance):
         if column[0] == column[-1]:
-            whole = sample.values[:, index]
+            whole = sample.values[slice(None) if counted is None else counted, index]
             column = np.sort(np.append(whole[whole != column[0]][:_GLANCE], column))
         centre, steps = column[len(column) // 2], np.diff(column)
         deviations = np.sort(np.abs(column[column != centre] - centre))

@@ -46,6 +46,11 @@ class Table:
             return isinstance(column.flat[0], int | float | np.number | None)
         return column.ndim == 1 and column.dtype.kind in "biuf"
 
+    def holds(self, name: Variable, values: object) -> bool:
+        """Whether a column is these very values."""
+        column, other = self._raw_column(name), np.atleast_1d(np.asarray(values))
+        return np.array_equal(column[:8], other[:8]) and np.array_equal(column, other)
+
     def column(self, name: Variable) -> Floats:
         """One column, checked."""
         if name not in self.names:
@@ -128,6 +133,8 @@ def choose_variables(
         and all(name in other.names for other in others)
         and (first.is_bare or any(table.is_numeric(name) for table in tables))
     )
+    if len(chosen) > 1 and weights is not None and weight_column is None:
+        chosen = tuple(name for name in chosen if not first.holds(name, weights))
     if not chosen:
         found = "; ".join(f"{table.role} has {list(table.names)}" for table in tables)
         raise ValueError(f"Found no numeric column to use as a variable: {found}.")
@@ -154,7 +161,7 @@ def as_numbers(column: np.ndarray, what: str) -> Floats:
 
 
 def _listed(variables: Any) -> tuple[Variable, ...]:
-    names = [variables] if isinstance(variables, str | int) else variables
+    names = [variables] if isinstance(variables, str | int | np.integer) else variables
     chosen = tuple(name.item() if isinstance(name, np.generic) else name for name in names)
     if not chosen or len(set(chosen)) < len(chosen):
         raise ValueError(f"`variables` must name one column or more, each once: got {chosen}.")

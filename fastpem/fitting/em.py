@@ -90,7 +90,8 @@ def run_em(
             estimates = plain_estimates(statistics, trial)
         if not accepted.all():
             estimates.put(~accepted, earlier.take(~accepted))
-        sizes = statistics.counts.sum(axis=1)
+        if n_passes == 1:
+            sizes = statistics.counts.sum(axis=1)
         if not going.all():
             fits, sizes = fits[going], sizes[going]
             estimates, earlier = estimates.take(going), earlier.take(going)
@@ -132,5 +133,5 @@ def _positive_quantities(parameters: Parameters) -> Floats:
     """Proportions, the frozen background's among them, and variances: (fits, any)."""
     background = 1 - parameters.proportions.sum(axis=1, keepdims=True)
     variances = parameters.variances.reshape(parameters.n_fits, -1)
-    # The offset keeps rounding errors about 0 from passing for steep falls.
-    return np.concatenate([parameters.proportions, background, variances], axis=1) + 1e-12
+    # The offsets keep rounding errors about 0 from passing for steep falls.
+    return np.hstack([parameters.proportions, background + 1e-12, variances + 1e-12])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Flags, Floats
-from fastpem.fitting.background import Background
+from fastpem.fitting.background import Settings, learn_background
 from fastpem.fitting.bumps import Bumps, best_of_each
 from fastpem.fitting.judge import Judge, Judged
 from fastpem.fitting.pool import Pool
@@ -18,6 +18,7 @@ from fastpem.kernels import passes
 from fastpem.kernels.layout import Events
 from fastpem.model.forms import DIAGONAL, FULL, Form
 from fastpem.model.penalty import Penalty, PenaltyChoice
+from fastpem.progress import progress_bar
 
 MOST_SELECTED = 12
 
@@ -36,16 +37,22 @@ class Findings(NamedTuple):
 
 
 class Finder:
-    """`model` describes the pool. With `penalty="auto"` bumps choose their variables."""
+    """Everything here is prepared without the labels, which is what makes toys fair.
+
+    `settings` are those of the pool's model. With `penalty="auto"` bumps choose their variables.
+    """
 
     def __init__(
         self,
         pool: Pool,
-        model: Background,
+        settings: Settings,
         form: Form,
         penalty: PenaltyChoice,
         rng: np.random.Generator,
+        progress: bool | None,
     ) -> None:
+        with progress_bar(progress, "Preparing the search", "passes") as bar:
+            model = learn_background(pool.sample, settings, rng, bar.update)
         self.pool, self._model = pool, model
         self._selects = penalty == "auto"
         self._n_variables = len(model.variables)

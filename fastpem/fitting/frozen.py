@@ -7,7 +7,7 @@ import numpy as np
 
 from fastpem.arrays import Floats, Integers
 from fastpem.fitting.em import Solutions, run_em
-from fastpem.fitting.interval import share_interval
+from fastpem.fitting.interval import share_interval, with_simulation_noise
 from fastpem.fitting.likelihood import OneSample
 from fastpem.fitting.maximise import Floor
 from fastpem.fitting.problem import Candidate
@@ -69,22 +69,20 @@ class FrozenFit:
         n_parameters = self.form.n_parameters(n_components, d) + 1
         gain = float(self.solution.objective[0] - self.events.log_background.sum())
         bic = n_parameters * math.log(len(self.events.values)) - 2 * gain
-        return Candidate(n_components, strengths, d, n_parameters, gain, bic, surcharge, False)
+        empty = bool(self.solution.parameters.proportions.min() * len(self.events.values) < 1)
+        return Candidate(n_components, strengths, d, n_parameters, gain, bic, surcharge, empty)
 
     def estimate(self, n_simulated: float) -> Estimate:
         """`n_simulated` is the effective size of the sample behind the background."""
         fit, n_events = self.solution.parameters, len(self.events.values)
         fraction = min(float(fit.proportions.sum()), 1 - 1e-12)
-        steps = share_interval(OneSample(self.events), self.floor, fit, 0, 1 / n_events) - fraction
-        # The variance that background events cause in the data, they cause in the simulation too.
-        from_background = np.maximum(steps**2 - fraction * (1 - fraction) / n_events, 0)
-        steps = np.sign(steps) * np.sqrt(steps**2 + from_background * n_events / n_simulated)
+        interval = share_interval(OneSample(self.events), self.floor, fit, 0, 1 / n_events)
         return Estimate(
             self.events.columns,
             Mixture.from_parameters(fit),
             self.reference,
             fraction,
-            np.clip(fraction + steps, 0, 1),
+            with_simulation_noise(interval, fraction, n_events, n_simulated),
             int(self.solution.n_passes[0]),
             bool(self.solution.converged[0]),
         )

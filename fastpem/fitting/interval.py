@@ -10,7 +10,7 @@ from fastpem.fitting.likelihood import Likelihood
 from fastpem.fitting.maximise import Constraint
 from fastpem.kernels.layout import Parameters
 
-_REFINEMENTS = 4
+_REFINEMENTS = 6
 
 
 @dataclass(frozen=True)
@@ -51,16 +51,32 @@ def share_interval(
     both = np.arange(2)
     share = float(best.proportions[0, first:].sum())
     peak = likelihood.value(best, both[:1])[0]
+    room = np.array([-share * (1 - 1e-6), largest * (1 - 1e-9) - share])
     steps = np.array([-1.5, 1.5]) * np.sqrt(share * one_event)
-    fits = best.take([0, 0])
+    # Each side's (step, root of twice the fall) short of 1 and past it. The root is nearly linear.
+    inner, outer = np.zeros((2, 2)), np.full((2, 2), np.nan)
     for _ in range(_REFINEMENTS):
-        shares = np.clip(share + steps, share / 100, largest * (1 - 1e-9))
-        fixed = _FixedShare(constraint, first, shares)
-        solutions = run_em(likelihood, fixed, fixed.impose(fits, both), max_iter=200)
-        fits = solutions.parameters
-        # The root of twice the fall is nearly linear in the share.
-        sigmas = np.sqrt(2 * np.maximum(peak - solutions.log_likelihood, 0.01))
-        steps = (shares - share) / sigmas
-        if (np.abs(sigmas - 1) < 0.3).all():
+        steps = np.clip(steps, *room)
+        fixed = _FixedShare(constraint, first, share + steps)
+        solutions = run_em(likelihood, fixed, fixed.impose(best.take([0, 0]), both), max_iter=200)
+        roots = np.sqrt(2 * np.clip(peak - solutions.log_likelihood, 1e-6, 1e6))
+        inner = np.where(roots < 1, (steps, roots), inner)
+        outer = np.where(roots < 1, outer, (steps, roots))
+        between = inner[0] + (outer[0] - inner[0]) * (1 - inner[1]) / (outer[1] - inner[1])
+        steps = np.where(np.isnan(between), steps / np.maximum(roots, 0.3), between)
+        if (np.abs(roots - 1) < 0.25).all():
             break
     return np.clip(share + steps, 0, largest)
+
+
+def with_simulation_noise(
+    interval: Floats, fraction: float, n_observed: float, n_simulated: float
+) -> Floats:
+    """Widen an interval of λ that took the background as known.
+
+    The variance that background events cause in the data, they cause in the simulation too.
+    """
+    steps = interval - fraction
+    from_background = np.maximum(steps**2 - fraction * (1 - fraction) / n_observed, 0)
+    steps = np.sign(steps) * np.sqrt(steps**2 + from_background * n_observed / n_simulated)
+    return np.clip(fraction + steps, 0, 1)

@@ -17,7 +17,7 @@ from fastpem.fitting.background import (
 )
 from fastpem.fitting.em import MOST_PASSES, TOLERANCE
 from fastpem.fitting.frozen import start_from
-from fastpem.fitting.interval import share_interval
+from fastpem.fitting.interval import share_interval, with_simulation_noise
 from fastpem.fitting.likelihood import TwoSamples
 from fastpem.fitting.maximise import Floor
 from fastpem.fitting.mixtures import MixtureFit
@@ -93,16 +93,13 @@ def fit_joint(
 
 
 def _joint_problem(likelihood: TwoSamples, background: Background, on_pass: OnPass) -> Problem:
-    simulated, observed = (
-        score_problem(events, background.settings.form, background.variables, on_pass)
-        for events in (likelihood.simulation, likelihood.data)
-    )
-    share = likelihood.data_share
+    simulation, data, share = likelihood.simulation, likelihood.data, likelihood.data_share
+    simulated = score_problem(simulation, background.settings.form, background.variables, on_pass)
     return replace(
         simulated,
         likelihood=likelihood,
-        size=simulated.size + observed.size,
-        mean_squares=(1 - share) * simulated.mean_squares + share * observed.mean_squares,
+        size=simulated.size + len(data.values),
+        mean_squares=(1 - share) * simulated.mean_squares + share * (data.values**2).mean(axis=0),
     )
 
 
@@ -175,13 +172,13 @@ def _report(
         shares / shares.sum(), both.means[n_background:], both.covariances[n_background:]
     )
     fraction = min(float(shares.sum()) / share, 1 - 1e-12)
+    interval /= share
+    if start.settings.transform == "normal_scores":  # The scores have absorbed that noise.
+        interval = with_simulation_noise(
+            interval, fraction, len(data), start.simulation.effective_size
+        )
+    reference = mixture.marginal(kept)
     estimate = Estimate(
-        kept,
-        signal,
-        mixture.marginal(kept),
-        fraction,
-        interval / share,
-        model.n_passes,
-        model.converged,
+        kept, signal, reference, fraction, interval, model.n_passes, model.converged
     )
     return summarise(estimate, selection.candidates, background, data, likelihood.data.values)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.events.samples import Sample, effective_weights
-from fastpem.fitting.strata import clipping_ceiling, repeating_ceiling, stratify
+from fastpem.fitting.strata import clipping_ceiling, repeating_ceiling, rising_ceiling, stratify
 
 # More simulated events than this would cost time and add little power.
 _SIMULATED_PER_OBSERVED = 8
@@ -73,7 +73,8 @@ def pool_events(simulation: Sample, data: Floats, rng: np.random.Generator) -> P
     for index, stratum in enumerate(stratify(simulation.values, np.abs(weights), data, lightest)):
         inside = weights[stratum.simulated]
         positive, negative = stratum.simulated[inside > 0], stratum.simulated[inside < 0]
-        simulated_weight = max(repeating_ceiling(weights[positive]), lightest)
+        ceiling = rising_ceiling if stratum.rising else repeating_ceiling
+        simulated_weight = max(ceiling(weights[positive]), lightest)
         # Never repeat an event among the data: its copies would look like a narrow signal.
         data_weight = max(clipping_ceiling(-weights[negative], weights[positive].sum()), 1.0)
         odds.append(simulated_weight / data_weight)

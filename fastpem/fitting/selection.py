@@ -1,6 +1,6 @@
 """The choice of the number of components, and of a structure, by BIC."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import NamedTuple, TypeAlias
@@ -31,7 +31,7 @@ def component_counts(n_components: ComponentChoice, n_events: int) -> list[int] 
     """The counts asked for, checked and in order."""
     if n_components is None:
         return None
-    counts = list(n_components) if isinstance(n_components, Iterable) else [n_components]
+    counts = np.ravel(n_components).tolist()
     most = min(n_events, MOST_COMPONENTS)
     if not counts or not all(isinstance(k, Integral) and 1 <= int(k) <= most for k in counts):
         raise ValueError(
@@ -70,7 +70,8 @@ def climb(
     """
     kept = np.arange(len(problem.floors)) if kept is None else kept
     if not len(kept):
-        nothing = Parameters(np.ones((1, 1)), np.empty((1, 1, 0)), np.empty((1, 1, 0, 0)))
+        one, empty = np.ones((1, 1)), np.empty((1, 1, 0))
+        nothing = Parameters(one, empty, problem.form.from_variances(empty, one))
         return models_from(problem, nothing, None, kept)
     part, events = problem.on_columns(kept), events.on_columns(kept)
     models: list[Model] = []

@@ -50,7 +50,7 @@ def fit_signal(
     counts = component_counts(n_components, len(values))
     generator = np.random.default_rng(rng)
     pool = pool_events(background.simulation, values, generator)
-    finder = Finder(pool, background, form, penalty, generator)
+    finder = Finder(pool, background.settings, form, penalty, generator, progress)
     return fit_excesses(finder, values, background, counts, form, penalty, generator, progress)
 
 

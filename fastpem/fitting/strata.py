@@ -1,5 +1,6 @@
 """Regions within which simulated events can be thinned to one weight without much waste."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,33 @@ _CLIPPED_SIGMAS = 0.25
 _FEWEST_EFFECTIVE_EVENTS = 25
 _LEAST_EVIDENCE = 25.0  # Chi-squared, for a cut to be more than a chance clump of heavy events.
 _TRIAL_CUTS = 64
+_EDGE_EVENTS = 8
+_LEAST_RISE = 1.3  # From the eighth heaviest weight to the heaviest.
+_EDGE_SURPRISE = 2.5  # Mean of -ln(the share of heavier events): 1 by chance.
 
 
 class Stratum(NamedTuple):
     simulated: Integers  # Rows of the simulation...
     observed: Integers  # ...and of the data.
+    rising: bool = False  # Weights grow towards an edge, and will go on growing beyond it.
+
+
+class _Cut(NamedTuple):
+    """Events lie beyond it if sign * (their value in the column) > value."""
+
+    column: int
+    sign: int
+    value: float
+
+
+def rising_ceiling(weights: Floats) -> float:
+    """The weight that events beyond the last simulated one may have: the last rise, once more."""
+    return float(weights.max() * _rise(weights)) if len(weights) else 0.0
+
+
+def _rise(weights: Floats) -> float:
+    heaviest = np.sort(weights)[-_EDGE_EVENTS:]
+    return float(heaviest[-1] / heaviest[0])
 
 
 def repeating_ceiling(weights: Floats) -> float:
@@ -50,21 +73,44 @@ def stratify(
     while pending:
         stratum = pending.pop()
         inside = weights[stratum.simulated]
-        cut = None
+        edge = cut = None
         if inside.max() > max(lightest, inside.min()):
-            cut = _best_cut(simulated, stratum.simulated, inside)
+            edge = _heavy_edge(simulated, stratum.simulated, inside)
+            cut = edge or _best_cut(simulated, stratum.simulated, inside)
         if cut is None:
             done.append(stratum)
             continue
-        column, value = cut
-        low = simulated[stratum.simulated, column] <= value
-        low_data = observed[stratum.observed, column] <= value
-        pending.append(Stratum(stratum.simulated[low], stratum.observed[low_data]))
-        pending.append(Stratum(stratum.simulated[~low], stratum.observed[~low_data]))
+        column, sign, value = cut
+        beyond = sign * simulated[stratum.simulated, column] > value
+        data_beyond = sign * observed[stratum.observed, column] > value
+        rising = stratum.rising or edge is not None
+        pending.append(Stratum(stratum.simulated[beyond], stratum.observed[data_beyond], rising))
+        pending.append(
+            Stratum(stratum.simulated[~beyond], stratum.observed[~data_beyond], stratum.rising)
+        )
     return done
 
 
-def _best_cut(simulated: Floats, rows: Integers, weights: Floats) -> tuple[int, float] | None:
+def _heavy_edge(simulated: Floats, rows: Integers, weights: Floats) -> _Cut | None:
+    """A cut round a few outermost events that are all heavy, and the heaviest among them.
+
+    Such events are too few for `_best_cut`, yet they mark a tail that the simulation hardly covers.
+    """
+    if len(rows) < 4 * _EDGE_EVENTS or _rise(weights) < _LEAST_RISE:
+        return None
+    in_order, best, best_surprise = np.sort(weights), None, _EDGE_SURPRISE
+    for column, sign in itertools.product(range(simulated.shape[1]), (1, -1)):
+        values = sign * simulated[rows, column]
+        outermost = np.partition(values, -_EDGE_EVENTS)[-_EDGE_EVENTS]
+        beyond = values >= min(outermost, values[weights.argmax()])
+        if 4 * np.count_nonzero(beyond) <= len(rows):
+            surprise = -np.log(1 - np.searchsorted(in_order, weights[beyond]) / len(rows)).mean()
+            if surprise > best_surprise:
+                best, best_surprise = _Cut(column, sign, values[~beyond].max()), surprise
+    return best
+
+
+def _best_cut(simulated: Floats, rows: Integers, weights: Floats) -> _Cut | None:
     """The cut across which the typical weight, the sum of w^2 over that of w, differs the most."""
     squares = weights**2
     total, total_squares = weights.sum(), squares.sum()
@@ -88,5 +134,5 @@ def _best_cut(simulated: Floats, rows: Integers, weights: Floats) -> tuple[int, 
             allowed * (low_squares / total_squares - share) ** 2 / (noise * share * (1 - share))
         )
         if evidence.max() > best_evidence:
-            best, best_evidence = (column, float(cuts[evidence.argmax()])), evidence.max()
+            best, best_evidence = _Cut(column, 1, cuts[evidence.argmax()]), evidence.max()
     return best

@@ -94,14 +94,12 @@ def search(
     )
     *streams, toy_seed = np.random.SeedSequence(seed).spawn(4)
     for_background, for_pool, for_signal = map(np.random.default_rng, streams)
-    with progress_bar(progress, "Fitting the background", "passes") as bar:
-        # The p-value is exact because this model of the pool never sees which events are data.
-        pool = pool_events(sample, values, for_pool)
-        blind = learn_background(pool.sample, background_settings, for_pool, bar.update)
-        finder = Finder(pool, blind, settings.form, penalty, for_pool)
-        if isinstance(simulation, Background):
-            background = simulation
-        else:
+    pool = pool_events(sample, values, for_pool)
+    finder = Finder(pool, background_settings, settings.form, penalty, for_pool, progress)
+    if isinstance(simulation, Background):
+        background = simulation
+    else:
+        with progress_bar(progress, "Fitting the background", "passes") as bar:
             background = learn_background(sample, settings, for_background, bar.update)
 
     statistic = float(finder.find(pool.is_data[None]).statistics[0])

@@ -69,7 +69,7 @@ def _signal_rows(signal: SignalFit, label: str) -> list[Row]:
         ]
     low, high = signal.n_signal_interval
     n_signal, low_text, high_text = _rounded((signal.n_signal, low, high), (high - low) / 2)
-    share = f"{100 * signal.fraction:.2g}% of the data"
+    share = f"{float(f'{100 * signal.fraction:.2g}'):g}% of the data"
     rows = [(label, f"{n_signal} events (68%: {low_text} to {high_text}), {share}")]
     ranked = [name for name in signal.variable_ranking if name in signal.selected_variables]
     for number, component in enumerate(signal.components, 1):

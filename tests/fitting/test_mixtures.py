@@ -92,6 +92,12 @@ def test_pairs_of_opposite_weights_change_nothing(rng, events, start):
     assert_same(parameters(fit), parameters(fit_mixture(events, **options)))
 
 
+def test_rows_of_zero_weight_change_nothing(rng):
+    events = np.append(rng.normal(0, 1e-3, 1000) + np.arange(1000) % 2, np.full(1500, -999.0))
+    fit = fit_mixture(events, 2, weights=events > -999, rng=0)
+    assert fit.log_likelihood == pytest.approx(fit_mixture(events[:1000], 2, rng=0).log_likelihood)
+
+
 def test_the_scale_of_weights_does_not_matter(rng, events):
     plain = fit_mixture(events, rng=0)
     for weight in (1.0, 1e-4):

@@ -21,7 +21,7 @@ def poster():
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("penalty", ["auto", None, Penalty(means=20, eigenvalues=20)])
 def test_the_posters_first_example(seed, penalty):
-    simulation, data, _ = datasets.poster_anomaly(rng=seed)
+    simulation, data, is_signal = datasets.poster_anomaly(rng=seed)
     background = fit_background(simulation, transform="standardize", rng=0)
     signal = fit_signal(data, background, penalty=penalty, rng=0)
     assert (background.mixture.n_components, len(signal.components)) == (5, 1)
@@ -29,7 +29,8 @@ def test_the_posters_first_example(seed, penalty):
     assert abs(signal.fraction - 0.05) < 3 * binomial
     assert standard_error(signal) / len(data) == pytest.approx(binomial, rel=0.2)
     assert signal.components[0].location == pytest.approx({0: 1.5, 1: 4.0}, abs=0.2)
-    assert signal.components[0].width == pytest.approx({0: 0.71, 1: 0.63}, abs=0.12)
+    widths = np.ptp(np.percentile(data[is_signal], [16, 84], axis=0), axis=0) / 2
+    assert_allclose(list(signal.components[0].width.values()), widths, atol=0.08)
 
 
 def test_the_fit_maximises_the_likelihood(rng):
@@ -111,6 +112,15 @@ def test_a_signal_in_a_variable_that_the_background_removed(rng, poster, penalty
     assert signal.selected_variables == (0, 1, 3)
     assert next(iter(signal.variable_ranking)) == 3
     assert signal.components[0].location[3] == pytest.approx(2.5, abs=0.1)
+
+
+def test_the_noise_of_a_small_simulation_is_no_further_signal(rng):
+    for _ in range(6):
+        simulation = rng.normal(size=1000)
+        data = np.append(rng.normal(size=3000), rng.normal(1, 0.2, 600))
+        signal = fit_joint(simulation, data, rng=rng)
+        assert len(signal.components) == 1
+        assert abs(signal.n_signal - 600) < 3.5 * standard_error(signal)
 
 
 def test_a_mixture_is_no_background(poster):

@@ -72,6 +72,28 @@ def test_float32_on_one_side_is_no_signal(rng, kinds):
     assert search(simulation, data, n_toys=0, rng=0).signal.n_signal == pytest.approx(300, abs=90)
 
 
+def test_weights_that_rise_where_the_simulation_ends_are_no_signal(rng):
+    p_values = []
+    for seed in range(60):
+        simulation, data = rng.normal(size=4000), rng.normal(0, 1.6, 4000)
+        weights = np.exp(simulation**2 / 2 * (1 - 1 / 1.6**2))
+        p_values.append(search(simulation, data, weights=weights, n_toys=49, rng=seed).p_value)
+    assert np.sum(np.array(p_values) <= 0.02) <= 4
+
+
+@pytest.mark.parametrize("penalty", ["auto", Penalty(variances=5)])
+def test_diagonal_search_in_one_variable(rng, penalty):
+    result = search(*bump(rng, 100), covariance="diag", penalty=penalty, n_toys=40, rng=0)
+    assert result.is_bound
+
+
+def test_a_weight_column_passed_by_value_is_no_variable(rng):
+    simulation = pd.DataFrame({"x": rng.random(2000), "w": rng.random(2000)})
+    data = pd.DataFrame({"x": rng.random(500), "w": 1.0})
+    result = search(simulation, data, weights=simulation["w"], n_toys=0)
+    assert result.background.variables == ("x",)
+
+
 def test_one_heavy_negative_weight_is_no_signal(rng):
     weights = np.where(np.arange(40_000) < 8000, -1.0, 1.0)
     weights[0] = -15
