@@ -18,7 +18,7 @@ from fastpem.kernels.layout import Events, Parameters, aligned_rows
 from fastpem.kernels.matrices import Factors, factorise
 from fastpem.kernels.moments import add_moments, row_product, row_sum
 
-_TILE_VALUES = 3072  # A tile's variables and responsibilities fit the first-level cache.
+_TILE_EVENTS = 384  # Long rows spread the cost of summing lanes, which matters more than the cache.
 _BLOCK_EVENTS = 4096
 _MOST_BLOCKS = 256
 _MOST_PARTIAL_SUMS = 2**21  # Of one fit: 16 MB.
@@ -61,7 +61,10 @@ def _pass_share(
     """Pass over blocks (fit, first row, end row), filling those outputs that are not empty."""
     _, n_components, p = means.shape
     n_terms = n_components + (len(log_background) > 0)
-    length = max(64, min(512, _TILE_VALUES // (p + n_terms) // WIDE * WIDE))
+    length = WIDE
+    for block in range(worker, len(blocks), n_workers):
+        while length < min(_TILE_EVENTS, blocks[block, 2] - blocks[block, 1]):
+            length += WIDE
     tile = aligned_rows(p + 3, length)  # Register blocks read up to three rows of zeros.
     scratch = aligned_rows(p + 1, length)
     terms = aligned_rows(n_terms + 2, length)
