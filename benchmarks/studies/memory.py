@@ -1,5 +1,6 @@
-"""The memory that a fit needs above a warmed-up process that holds the events. Linux only."""
+"""The memory that a fit needs above a warmed-up process that holds the events. Needs glibc."""
 
+import ctypes
 import re
 from pathlib import Path
 
@@ -15,6 +16,7 @@ def megabytes(field):
 
 
 def extra_megabytes(fit, *arguments, **options):
+    ctypes.CDLL(None).malloc_trim(0)  # Else memory freed by the last fit would serve this one.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = megabytes("VmRSS")
     fit(*arguments, **options)

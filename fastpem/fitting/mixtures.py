@@ -14,6 +14,7 @@ from fastpem.events.tables import EventsLike, Table, Variable, choose_variables
 from fastpem.fitting.em import MOST_PASSES, TOLERANCE
 from fastpem.fitting.likelihood import OneSample
 from fastpem.fitting.problem import NO_PENALTY, RELATIVE_FLOOR, Candidate, Problem, Stopping
+from fastpem.fitting.race import race
 from fastpem.fitting.selection import (
     ComponentChoice,
     Selection,
@@ -102,17 +103,22 @@ def fit_mixture(
 
     with progress_bar(progress, "Fitting", "passes") as bar:
         problem, scaled = _standardised(sample, form, bool(penalty), bar.update)
-        if start is None:
-            models = climb(problem, scaled, counts, penalty, np.random.default_rng(rng))
-            selection = finish(problem, models, stopping)
-        else:
+        generator, first = np.random.default_rng(rng), None
+        if start is not None:
             first = _matched(start, sample, counts).to_parameters(form, scaled.centre, scaled.scale)
-            if penalty == "auto" or (penalty and tol > 0):
-                selection = finish(problem, models_from(problem, first, penalty), stopping)
-            else:
-                free = Structure.free(form, *first.means.shape[1:])
-                model = problem.fit(first, free, penalty or NO_PENALTY, stopping)
-                selection = Selection(model, (model.candidate,))
+        elif counts is not None and len(counts) == 1 and not penalty:
+            first = race(problem, scaled, counts[0], None, generator, thorough=True).take([0])
+
+        if first is None:
+            selection = finish(
+                problem, climb(problem, scaled, counts, penalty, generator), stopping
+            )
+        elif penalty == "auto" or (penalty and tol > 0):
+            selection = finish(problem, models_from(problem, first, penalty), stopping)
+        else:  # There is nothing to choose.
+            free = Structure.free(form, *first.means.shape[1:])
+            model = problem.fit(first, free, penalty or NO_PENALTY, stopping)
+            selection = Selection(model, (model.candidate,))
     if not math.isfinite(selection.model.candidate.log_likelihood):
         raise ValueError(
             "The fit broke down: the likelihood is not finite. Negative weights can do that "

@@ -68,7 +68,7 @@ def _signal_rows(signal: SignalFit, label: str) -> list[Row]:
             *_background_rows(signal.background),
         ]
     low, high = signal.n_signal_interval
-    n_signal, low_text, high_text = _rounded((signal.n_signal, low, high), (high - low) / 2)
+    n_signal, low_text, high_text = _rounded((signal.n_signal, low, high), max((high - low) / 2, 1))
     share = f"{float(f'{100 * signal.fraction:.2g}'):g}% of the data"
     rows = [(label, f"{n_signal} events (68%: {low_text} to {high_text}), {share}")]
     ranked = [name for name in signal.variable_ranking if name in signal.selected_variables]

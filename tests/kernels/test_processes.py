@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -19,10 +20,11 @@ def fingerprint(_=None):
 """
 
 
-def run(code, **environment):
+def run(code, prelude=PRELUDE, **environment):
     done = subprocess.run(
-        [sys.executable, "-c", PRELUDE + textwrap.dedent(code)],
+        [sys.executable, "-c", prelude + textwrap.dedent(code)],
         env=os.environ | environment,
+        cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
         timeout=400,
@@ -70,3 +72,27 @@ def test_import_survives_without_a_cache_folder():
     # The only locator left needs a folder that is not given.
     locators = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
     assert run("print(fastpem.__name__)", **locators) == ["fastpem"]
+
+
+def test_the_vector_width_of_avx512_on_the_plainest_cpu(tmp_path):
+    """LLVM splits vectors that a CPU lacks, so any machine can check the other width."""
+    code = """
+        import numba, numpy as np
+        numba.config.CPU_FEATURES = "+avx512f"
+        from unittest import mock
+        from numba.core.codegen import JITCPUCodegen
+        with mock.patch.object(JITCPUCodegen, "_get_host_cpu_features", lambda self: ""):
+            import fastpem
+            from tests import reference
+            rng = np.random.default_rng(0)
+            events = rng.normal(size=(1001, 5))
+            print(fastpem.kernels.lanes.LANES)
+            for form in ("full", "diag", "tied"):
+                start = reference.random_mixture(rng, 3, 5, form)
+                options = {"covariance": form, "tol": 0, "max_iter": 1}
+                fit = fastpem.fit_mixture(events, start=fastpem.Mixture(*start), **options)
+                expected = reference.em_step(events, *start, form)[2]
+                print(np.allclose(fit.mixture.covariances, expected, rtol=0, atol=1e-11))
+    """
+    environment = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    assert run(code, prelude="", **environment) == ["8", "True", "True", "True"]
