@@ -28,7 +28,9 @@ MOST_VARIABLES = 128  # The search scans every pair.
 
 _FLOOR = 1e-6
 _SELECTION_EVENTS = 65_536
-_FITTED_VALUES = 2**22  # Bounds the memory for scores. A mixture gains little from more.
+# These bound the memory for scores. A mixture gains little from more.
+_FITTED_EVENTS = 2**18
+_FITTED_VALUES = 2**22
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,11 @@ class Background(Printable):
     @property
     def mixture(self) -> Mixture:
         return self.fit.mixture
+
+    @property
+    def n_fitted(self) -> float:
+        """About how many effective events the mixture has seen."""
+        return min(self.simulation.effective_size, _most_fitted(self.simulation))
 
     def logpdf(self, events: EventsLike) -> Floats:
         """The log-density in the user's units: (n,). A tied value counts by its probability."""
@@ -159,9 +166,12 @@ def density_in(
     return _fit_scores(fitted, transform, settings, rng, on_pass).mixture
 
 
+def _most_fitted(sample: Sample) -> int:
+    return min(max(_SELECTION_EVENTS, _FITTED_VALUES // len(sample.variables)), _FITTED_EVENTS)
+
+
 def _fitted_part(sample: Sample, rng: np.random.Generator) -> Sample:
-    most = max(_SELECTION_EVENTS, _FITTED_VALUES // len(sample.variables))
-    part = subsample(Events.plain(sample.values, sample.weights), most, rng)
+    part = subsample(Events.plain(sample.values, sample.weights), _most_fitted(sample), rng)
     return replace(sample, values=part.values, weights=part.weights)
 
 

@@ -174,9 +174,7 @@ def _report(
     fraction = min(float(shares.sum()) / share, 1 - 1e-12)
     interval /= share
     if start.settings.transform == "normal_scores":  # The scores have absorbed that noise.
-        interval = with_simulation_noise(
-            interval, fraction, len(data), start.simulation.effective_size
-        )
+        interval = with_simulation_noise(interval, fraction, len(data), start.n_fitted)
     reference = mixture.marginal(kept)
     estimate = Estimate(
         kept, signal, reference, fraction, interval, model.n_passes, model.converged

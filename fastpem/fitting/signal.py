@@ -104,7 +104,7 @@ def fit_excesses(
         return no_signal(background)
     fits = [pair for pair in fits if counts is None or pair[0].n_components in counts] or fits[-1:]
     _, best = min(fits, key=lambda pair: pair[0].order)
-    estimate = best.estimate(background.simulation.effective_size)
+    estimate = best.estimate(background.n_fitted)
     return summarise(estimate, tuple(pair[0] for pair in fits), background, data, scores)
 
 
