@@ -28,7 +28,8 @@ def _search_text(result: SearchResult) -> str:
         n_reached = round(result.p_value * (n_toys + 1)) - 1
         verdict = f"p = {p}, Z = {z} (global): {n_reached} of {n_toys:,} toys reached the data"
     if result.p_value > _NOTEWORTHY:
-        verdict = f"No significant excess. {verdict}"
+        finding = "Too few toys to tell" if result.is_bound else "No significant excess"
+        verdict = f"{finding}. {verdict}"
     elif n_toys:
         verdict = f"Excess with {verdict}"
 

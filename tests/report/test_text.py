@@ -26,6 +26,7 @@ def test_a_fluctuation_is_not_called_a_signal(samples):
     text = str(fastpem.search(simulation[1000:], simulation[:1000], rng=0))
     assert text.startswith("No significant excess. p = ")
     assert "largest bump" in text
+    assert str(fastpem.search(*samples, n_toys=4, rng=0)).startswith("Too few toys")
     assert "No p-value" in str(fastpem.search(*samples, n_toys=0))
 
 
