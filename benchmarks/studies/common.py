@@ -4,6 +4,7 @@ import argparse
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 
 
 def arguments(description, default_draws, choices=()):
@@ -21,13 +22,22 @@ def arguments(description, default_draws, choices=()):
     return options
 
 
-def over_seeds(experiment, seeds):
-    """`experiment(seed)` for each seed, in single-threaded processes."""
+@cache
+def _workers():
     for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ[name] = "1"
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as executor:
-        return list(executor.map(experiment, seeds))
+    return ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn"))
+
+
+def over_seeds(experiment, seeds):
+    """`experiment(seed)` for each seed, in single-threaded processes."""
+    return list(_workers().map(experiment, seeds))
 
 
 def print_row(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def best_significance(result):
+    """The counted Z, or the extrapolated one where no toy reached the data."""
+    return max(result.significance, result.extrapolated_significance if result.is_bound else 0)

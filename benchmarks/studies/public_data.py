@@ -31,6 +31,22 @@ def z_bosons():
     return table[["pt1", "eta1", "phi1", "Q1", "isoTrack1", "pt2", "eta2", "phi2"]]
 
 
+@cache
+def dark_matter():
+    """ATLAS Z + missing energy: the background, with negative weights, and a signal."""
+    names = ["Non-resonant_ll", "WZ", "Z+jets", "ZZ"]
+    tables = [pd.read_csv(folder("atlas_dm") / f"{name}.csv") for name in [*names, "DM_200"]]
+    return pd.concat(tables[:-1], keys=names), tables[-1]
+
+
+@cache
+def higgs_challenge():
+    """ATLAS H -> tau tau in 30 variables, with -999 for the missing: background and signal."""
+    paths = (folder("atlas_higgsml") / f"train_sml_{kind}.csv" for kind in ("bg", "sig"))
+    return tuple(pd.read_csv(path).filter(regex="^(DER|PRI)_") for path in paths)
+
+
+@cache
 def _dijet_rows(*names):
     return np.concatenate([np.load(folder("lhco_rnd") / f"innerdata_{name}.npy") for name in names])
 

@@ -1,7 +1,7 @@
 """A weighted sample of events, ready to be fitted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -22,6 +22,17 @@ class Sample:
     weights: Floats
     variables: tuple[Variable, ...]
     by_position: bool  # The variables are all the columns of a bare array.
+    weight_column: str | None = None
+    weight_sum: float | None = None  # Of the user's own weights, if any were given.
+
+    @property
+    def all_weights(self) -> Floats:
+        return self.weights if len(self.weights) else np.ones(len(self.values))
+
+    @property
+    def shares(self) -> Floats:
+        """Weights that sum to 1."""
+        return self.all_weights / self.effective_size
 
     @property
     def effective_size(self) -> float:
@@ -36,11 +47,35 @@ class Sample:
 def read_sample(table: Table, variables: Sequence[Variable], weights: WeightsLike = None) -> Sample:
     values = table.matrix(variables, len(variables))
     require_events(len(values), table.role)
-    return Sample(
-        values,
-        ABSENT if weights is None else _read_weights(table, weights, len(values)),
-        tuple(variables),
-        table.is_bare and tuple(variables) == table.names,
+    by_position = table.is_bare and tuple(variables) == table.names
+    sample = Sample(values, ABSENT, tuple(variables), by_position)
+    return sample if weights is None else with_weights(sample, table, weights)
+
+
+def read_like(table: Table, model: Sample) -> Sample:
+    """Unweighted events in the variables of another sample."""
+    values = table.matrix(model.names, len(model.variables))
+    require_events(len(values), table.role)
+    return Sample(values, ABSENT, model.variables, model.by_position)
+
+
+def with_weights(
+    sample: Sample, table: Table, weights: ArrayLike | str, what: str = "`weights`"
+) -> Sample:
+    """The sample with weights from an array, or from a column of its `table`."""
+    is_column = isinstance(weights, str)
+    column = table.column(weights) if isinstance(weights, str) else np.asanyarray(weights)
+    if column.shape != (len(sample.values),):
+        raise ValueError(
+            f"{what} has shape {column.shape}, but there are {len(sample.values):,} events in "
+            f"{table.role}. Give one weight per event, or the name of a column."
+        )
+    numbers = as_numbers(column, what)
+    return replace(
+        sample,
+        weights=effective_weights(numbers),
+        weight_column=str(weights) if is_column else None,
+        weight_sum=float(numbers.sum()),
     )
 
 
@@ -66,16 +101,3 @@ def effective_weights(weights: Floats) -> Floats:
         )
     scaled *= total / squares
     return scaled
-
-
-def _read_weights(table: Table, weights: ArrayLike | str, n_events: int) -> Floats:
-    if isinstance(weights, str):
-        column: np.ndarray = table.column(weights)
-    else:
-        column = np.asanyarray(weights)
-    if column.shape != (n_events,):
-        raise ValueError(
-            f"`weights` has shape {column.shape}, but there are {n_events:,} events in "
-            f"{table.role}. Give one weight per event, or the name of a column."
-        )
-    return effective_weights(as_numbers(column, "`weights`"))

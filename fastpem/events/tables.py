@@ -19,7 +19,8 @@ class Table:
 
     def __init__(self, events: EventsLike, role: str) -> None:
         self.role = role
-        self._array: np.ndarray | None = None
+        self.is_flat = False  # A bare array of one dimension.
+        self._source, self._array = events, None
         self._columns = narwhals.from_native(events, eager_only=True, pass_through=True)
         self.names: tuple[Variable, ...]
         if isinstance(self._columns, narwhals.DataFrame):
@@ -31,11 +32,16 @@ class Table:
         else:
             self._array = _as_rows(events, role)
             self.names = tuple(range(self._array.shape[1]))
+            self.is_flat = np.ndim(events) == 1
 
     @property
     def is_bare(self) -> bool:
         """Whether the columns have positions only."""
         return self._array is not None
+
+    def lends(self, values: Floats) -> bool:
+        """Whether some values are the user's own memory, which the user may change."""
+        return isinstance(self._source, np.ndarray) and np.may_share_memory(values, self._source)
 
     def is_numeric(self, name: Variable) -> bool:
         if isinstance(self._columns, narwhals.DataFrame):
@@ -102,10 +108,11 @@ class Table:
 
 
 def choose_variables(
-    tables: Sequence[Table], variables: Sequence[Variable] | None, weights: object
+    tables: Sequence[Table], variables: Sequence[Variable] | None, *weights: object
 ) -> tuple[Variable, ...]:
     """The variables asked for, or else the numeric columns that the tables share."""
-    weight_column = weights if isinstance(weights, str) else None
+    weight_columns = [given for given in weights if isinstance(given, str)]
+    weight_arrays = [w for w in weights if w is not None and not isinstance(w, str)]
     if variables is not None:
         chosen = _listed(variables)
         for table in tables[:1]:
@@ -114,8 +121,9 @@ def choose_variables(
                     f"`variables` is {list(chosen)}, but {table.role} is a bare array with the "
                     f"columns 0 to {len(table.names) - 1}. Give positions, or pass a table."
                 )
-        if weight_column in chosen:
-            raise ValueError(f"{weight_column!r} holds the weights. Take it out of `variables`.")
+        for name in weight_columns:
+            if name in chosen:
+                raise ValueError(f"{name!r} holds the weights. Take it out of `variables`.")
         return chosen
     first, *others = tables
     for other in others:
@@ -129,12 +137,12 @@ def choose_variables(
     chosen = tuple(
         name
         for name in first.names
-        if name != weight_column
+        if name not in weight_columns
         and all(name in other.names for other in others)
         and (first.is_bare or any(table.is_numeric(name) for table in tables))
     )
-    if len(chosen) > 1 and weights is not None and weight_column is None:
-        chosen = tuple(name for name in chosen if not first.holds(name, weights))
+    if len(chosen) > 1:
+        chosen = tuple(n for n in chosen if not any(first.holds(n, w) for w in weight_arrays))
     if not chosen:
         found = "; ".join(f"{table.role} has {list(table.names)}" for table in tables)
         raise ValueError(f"Found no numeric column to use as a variable: {found}.")

@@ -10,11 +10,12 @@ from fastpem.arrays import Floats, Integers, RandomSource
 from fastpem.events.samples import Sample, WeightsLike, read_sample
 from fastpem.events.spread import mean_and_deviation, robust_spread
 from fastpem.events.tables import EventsLike, Table, Variable, choose_variables
+from fastpem.fitting.goodness import UNCHECKED, GoodnessOfFit, goodness_of_fit, hold_out
 from fastpem.fitting.independence import structured_variables
 from fastpem.fitting.likelihood import OneSample
 from fastpem.fitting.mixtures import MixtureFit
 from fastpem.fitting.problem import Problem, Stopping
-from fastpem.fitting.selection import ComponentChoice, climb, component_counts, finish
+from fastpem.fitting.selection import ComponentChoice, best_model, climb, component_counts, finish
 from fastpem.fitting.starts import subsample
 from fastpem.kernels.layout import Events
 from fastpem.model.forms import Form, FormName, form_named
@@ -65,6 +66,7 @@ class Background(Printable):
     fit: MixtureFit  # Of the transformed variables.
     transform: Transform
     settings: Settings
+    goodness_of_fit: GoodnessOfFit
     simulation: Sample
 
     @property
@@ -113,39 +115,46 @@ def fit_background(
     transform has made independent and N(0, 1).
     """
     settings = Settings.checked(covariance, transform, penalty)
-    sample = read_simulation(simulation, variables, weights)
+    sample = read_simulation(Table(simulation, "the simulation"), variables, weights)
     settings = replace(settings, counts=component_counts(n_components, len(sample.values)))
     with progress_bar(progress, "Fitting the background", "passes") as bar:
         return learn_background(sample, settings, np.random.default_rng(rng), bar.update)
 
 
 def read_simulation(
-    simulation: EventsLike,
+    table: Table,
     variables: Sequence[Variable] | None,
     weights: WeightsLike,
-    *others: Table,
+    data: Table | None = None,
+    other_weights: Sequence[object] = (),
 ) -> Sample:
-    """The simulation in the variables that it shares with `others`, in an array of our own."""
-    table = Table(simulation, "the simulation")
-    chosen = choose_variables([table, *others], variables, weights)
+    """The simulation in the variables that it shares with the data, in an array of our own."""
+    tables = [table, data] if data else [table]
+    chosen = choose_variables(tables, variables, weights, *other_weights)
     if len(chosen) > MOST_VARIABLES:
         raise ValueError(
             f"Found {len(chosen):,} variables, but a background takes at most {MOST_VARIABLES}. "
             "Check that events are rows and variables are columns, or choose with `variables=`."
         )
     sample = read_sample(table, chosen, weights)
-    if isinstance(simulation, np.ndarray) and np.may_share_memory(sample.values, simulation):
+    if table.lends(sample.values):
         return replace(sample, values=sample.values.copy())
     return sample
 
 
 def learn_background(
-    sample: Sample, settings: Settings, rng: np.random.Generator, on_pass: OnPass
+    sample: Sample,
+    settings: Settings,
+    rng: np.random.Generator,
+    on_pass: OnPass,
+    *,
+    checked: bool = True,
 ) -> Background:
+    """If `checked`, some events are held out for the goodness of fit until the last step."""
     fitted = _fitted_part(sample, rng)
     transform = _learn_transform(fitted, settings)
-    fit = _fit_scores(fitted, transform, settings, rng, on_pass)
-    return Background(fit, transform, settings, sample)
+    fit, goodness = fit_scores(fitted, transform, settings, rng, on_pass, checked)
+    return Background(fit, transform, settings, goodness, sample)
 
 
 def density_in(
@@ -163,7 +172,7 @@ def density_in(
     fitted = _fitted_part(background.simulation, rng)
     fitted = replace(fitted, values=fitted.values.take(columns, axis=1), variables=names)
     transform = background.transform.on_columns(columns)
-    return _fit_scores(fitted, transform, settings, rng, on_pass).mixture
+    return fit_scores(fitted, transform, settings, rng, on_pass)[0].mixture
 
 
 def _most_fitted(sample: Sample) -> int:
@@ -175,15 +184,17 @@ def _fitted_part(sample: Sample, rng: np.random.Generator) -> Sample:
     return replace(sample, values=part.values, weights=part.weights)
 
 
-def _fit_scores(
+def fit_scores(
     sample: Sample,
     transform: Transform,
     settings: Settings,
     rng: np.random.Generator,
     on_pass: OnPass,
-) -> MixtureFit:
+    checked: bool = False,
+) -> tuple[MixtureFit, GoodnessOfFit]:
     scores = Events.plain(transform.forward(sample.values, rng), sample.weights)
-    few = subsample(scores, _SELECTION_EVENTS, rng)
+    seen, held = hold_out(scores, max(settings.counts or [1]), rng) if checked else (scores, None)
+    few = subsample(seen, _SELECTION_EVENTS, rng)
     kept = np.arange(len(sample.variables))
     if settings.penalty == "auto":
         structured = np.flatnonzero(structured_variables(few))
@@ -191,11 +202,15 @@ def _fit_scores(
     strengths = settings.penalty if isinstance(settings.penalty, Penalty) else None
     problem = score_problem(few, settings.form, sample.variables, on_pass)
     models = climb(problem, few, settings.counts, strengths, rng, kept=kept, thorough=False)
+    goodness = UNCHECKED
+    if held is not None:
+        rough = Mixture.from_parameters(best_model(models).parameters)
+        goodness = goodness_of_fit(rough, few, held, sample.variables, rng)
     if few is not scores:
         problem = score_problem(scores, settings.form, sample.variables, on_pass)
     selection = finish(problem, models, problem.rough._replace(max_iter=400))
     mixture = Mixture.from_parameters(selection.model.parameters)
-    return MixtureFit.of(selection, mixture, sample.variables)
+    return MixtureFit.of(selection, mixture, sample.variables), goodness
 
 
 def score_problem(

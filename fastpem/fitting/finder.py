@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Flags, Floats
-from fastpem.fitting.background import Settings, learn_background
+from fastpem.fitting.background import Background, Settings, learn_background
 from fastpem.fitting.bumps import Bumps, best_of_each
 from fastpem.fitting.judge import Judge, Judged
-from fastpem.fitting.pool import Pool
+from fastpem.fitting.locations import LocationPrior
+from fastpem.fitting.pool import Pool, Splits
 from fastpem.kernels import passes
 from fastpem.kernels.layout import Events
 from fastpem.model.forms import DIAGONAL, FULL, Form
@@ -36,45 +37,51 @@ class Findings(NamedTuple):
     best: dict[int, Judged]  # The bump of each split that has one.
 
 
+def blind_model(
+    pool: Pool, settings: Settings, rng: np.random.Generator, progress: bool | None
+) -> Background:
+    """The density of the data without a signal, learned from the pool without its labels."""
+    with progress_bar(progress, "Preparing the search", "passes") as bar:
+        return learn_background(pool.sample, settings, rng, bar.update, checked=False)
+
+
 class Finder:
     """Everything here is prepared without the labels, which is what makes toys fair.
 
-    `settings` are those of the pool's model. With `penalty="auto"` bumps choose their variables.
+    `model` is the pool's blind one. With `penalty="auto"` bumps choose their variables.
     """
 
     def __init__(
         self,
         pool: Pool,
-        settings: Settings,
+        model: Background,
         form: Form,
         penalty: PenaltyChoice,
         rng: np.random.Generator,
-        progress: bool | None,
     ) -> None:
-        with progress_bar(progress, "Preparing the search", "passes") as bar:
-            model = learn_background(pool.sample, settings, rng, bar.update)
         self.pool, self._model = pool, model
         self._selects = penalty == "auto"
         self._n_variables = len(model.variables)
+        self._locations = LocationPrior(model.transform)
         self._judge = Judge(
             pool,
-            model.transform.forward(pool.sample.values, rng),
+            model.transform.forward(pool.events.values, rng),
             model.mixture,
             DIAGONAL if form.diagonal else FULL,  # A lone component has none to be tied to.
             penalty if isinstance(penalty, Penalty) else Penalty(),
         )
 
-    def find(self, labels: Flags) -> Findings:
-        """Search each split of `labels` (splits, events). Splits do not affect one another."""
-        p = self._n_variables
-        found = Findings(np.full(len(labels), -np.inf), np.zeros(len(labels), dtype=bool), {})
-        pending = {d: [bumps] for d, bumps in enumerate(self._judge.scanner.starts(labels), 1)}
+    def find(self, splits: Splits) -> Findings:
+        """Search each split. Splits do not affect one another."""
+        p, n_splits = self._n_variables, len(splits.labels)
+        found = Findings(np.full(n_splits, -np.inf), np.zeros(n_splits, dtype=bool), {})
+        pending = {d: [bumps] for d, bumps in enumerate(self._judge.starts(splits), 1)}
         while pending:
             d = min(pending)
             bumps = Bumps.join(pending.pop(d))
             if not bumps.n_bumps:
                 continue
-            judged = self._judge(bumps, labels)
+            judged = self._judge(bumps, splits)
             merits = judged.deviances - self._costs(judged.bumps)
             found.failed[bumps.splits[np.isnan(merits)]] = True
             if self._selects or d == p:
@@ -87,7 +94,7 @@ class Finder:
                 pending.setdefault(wider.variables.shape[1], []).append(wider)
         return found
 
-    def settle(self, bump: Judged, labels: Flags) -> Judged:
+    def settle(self, bump: Judged, split: Splits) -> Judged:
         """Add and drop single variables of the bump of one split, for as long as that pays."""
         if not self._selects:
             return bump
@@ -100,7 +107,7 @@ class Finder:
         while True:
             best = bump
             for trials in self._neighbours(bump):
-                judged = self._judge(trials, labels)
+                judged = self._judge(trials, split)
                 if worth(judged).max() > worth(best)[0] + 0.5:
                     best = judged.take([int(worth(judged).argmax())])
             if best is bump:
@@ -120,14 +127,15 @@ class Finder:
         return 2 * math.log(math.comb(self._n_variables, d))
 
     def _costs(self, bumps: Bumps) -> Floats:
-        """What chance gains from a bump's parameters, variables and narrowness.
+        """What chance gains from a bump's parameters, variables, narrowness and place.
 
         Without this, the very many narrow bumps in many variables would drown the simple ones.
         """
         d = bumps.variables.shape[1]
         n_extra_parameters = self._judge.form.n_parameters(1, d) - 2
         narrowness = np.maximum(-np.linalg.slogdet(bumps.covariances)[1], 0)
-        return _PARAMETER_COST * n_extra_parameters + self.choice_cost(d) + narrowness
+        place = -2 * self._locations.log_density(bumps.variables, bumps.means, bumps.widths)
+        return _PARAMETER_COST * n_extra_parameters + self.choice_cost(d) + narrowness + place
 
     def _widened(self, judged: Judged, merits: Floats, best: Floats) -> Bumps:
         """The leading bumps with their most promising variable, or with all that they lack."""

@@ -11,6 +11,7 @@ from fastpem.fitting.interval import share_interval, with_simulation_noise
 from fastpem.fitting.likelihood import OneSample
 from fastpem.fitting.maximise import Floor
 from fastpem.fitting.problem import Candidate
+from fastpem.fitting.rate import Rate, WithRate
 from fastpem.fitting.shrinkage import constraint_over
 from fastpem.fitting.signal_fit import Estimate
 from fastpem.fitting.starts import single_gaussian
@@ -32,6 +33,7 @@ class FrozenFit:
     reference: Mixture  # The background in those columns.
     form: Form
     floor: Floor
+    rate: Rate
     solution: Solutions
 
     @classmethod
@@ -43,6 +45,7 @@ class FrozenFit:
         memberships: Floats,
         form: Form,
         strengths: Penalty,
+        rate: Rate,
     ) -> "FrozenFit":
         """Start from `memberships` (events, components)."""
         events = Events.plain(scores).on_columns(columns)
@@ -50,7 +53,8 @@ class FrozenFit:
         start, floor = start_from(events, memberships, form)
         constraint = constraint_over(reference, floor, strengths, form, memberships.shape[1])
         events = events._replace(log_background=log_background)
-        return cls(events, reference, form, floor, run_em(OneSample(events), constraint, start))
+        solution = run_em(_likelihood(events, rate), constraint, start)
+        return cls(events, reference, form, floor, rate, solution)
 
     @property
     def memberships(self) -> Floats:
@@ -76,16 +80,25 @@ class FrozenFit:
         """`n_simulated` is the effective size of the sample behind the background."""
         fit, n_events = self.solution.parameters, len(self.events.values)
         fraction = min(float(fit.proportions.sum()), 1 - 1e-12)
-        interval = share_interval(OneSample(self.events), self.floor, fit, 0, 1 / n_events)
+        likelihood = _likelihood(self.events, self.rate)
+        interval = share_interval(likelihood, self.floor, fit, 0, 1 / n_events)
+        low, high = with_simulation_noise(interval, fraction, n_events, n_simulated)
         return Estimate(
             self.events.columns,
             Mixture.from_parameters(fit),
             self.reference,
             fraction,
-            with_simulation_noise(interval, fraction, n_events, n_simulated),
+            np.array([share * self.rate.total(share, n_events) for share in (low, fraction, high)]),
             int(self.solution.n_passes[0]),
             bool(self.solution.converged[0]),
         )
+
+
+def _likelihood(events: Events, rate: Rate) -> WithRate:
+    both = np.ones(2)  # An interval fits its two ends at once.
+    return WithRate(
+        OneSample(events), len(events.values) * both, rate.expected * both, rate.n_counted
+    )
 
 
 def start_from(events: Events, memberships: Floats, form: Form) -> tuple[Parameters, Floor]:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from fastpem.arrays import Flags
+from fastpem.arrays import Flags, Floats
 from fastpem.kernels.layout import Events
 
 _ORDERS = np.arange(1, 5)
@@ -17,20 +17,27 @@ def structured_variables(events: Events) -> Flags:
     If u is a variable's normal CDF, the waves cos(k pi u) of such variables have no mean and no
     correlation. Testing that needs no fit, and sees dependence that is not linear.
     """
+    uniform = ndtr(events.standardised(slice(None)))
+    weights = events.weights if len(events.weights) else np.ones(len(uniform))
+    sums, variances = wave_products(uniform, weights), wave_products(uniform, weights**2, 2)
     p = len(events.columns)
-    size = 1 + p * len(_ORDERS)
-    sums, variances = np.zeros((size, size)), np.zeros((size, size))
-    for start in range(0, len(events.values), _CHUNK):
-        rows = slice(start, start + _CHUNK)
-        uniform = ndtr(events.standardised(rows))
-        waves = np.ones((len(uniform), size))
-        waves[:, 1:] = np.cos(np.pi * uniform[:, :, None] * _ORDERS).reshape(len(uniform), -1)
-        weighted = waves * events.weights[rows, None] if len(events.weights) else waves
-        sums += weighted.T @ waves
-        variances += (weighted**2).T @ waves**2
-
     owners = np.append(-1, np.arange(p).repeat(len(_ORDERS)))
     tested = owners[:, None] != owners
     threshold = ndtri(_FALSE_ALARM / np.count_nonzero(tested))
     significant = tested & (sums**2 > threshold**2 * variances)
     return np.isin(np.arange(p), owners[significant.any(axis=1)])
+
+
+def wave_products(uniform: Floats, weights: Floats, power: int = 1) -> Floats:
+    """Weighted sums of the products, to a `power`, of any two among 1 and the variables' waves."""
+    size = 1 + uniform.shape[1] * len(_ORDERS)
+    sums = np.zeros((size, size))
+    for start in range(0, len(uniform), _CHUNK):
+        first = np.cos(np.pi * uniform[start : start + _CHUNK].T)
+        waves = np.ones((size, first.shape[1]))
+        earlier, wave = np.ones(first.shape), first
+        for order in _ORDERS:  # Chebyshev's recurrence spares the other cosines.
+            waves[order :: len(_ORDERS)] = wave**power
+            earlier, wave = wave, 2 * first * wave - earlier
+        sums += (waves * weights[start : start + _CHUNK]) @ waves.T
+    return sums

@@ -60,7 +60,8 @@ def fit_joint(
     `covariance="tied"`, background and signal share one covariance.
     """
     settings = Settings.checked(covariance, transform, penalty)
-    sample = read_simulation(simulation, variables, weights, Table(data, "the data"))
+    table = Table(simulation, "the simulation")
+    sample = read_simulation(table, variables, weights, Table(data, "the data"))
     counts = component_counts(n_background_components, len(sample.values))
     generator = np.random.default_rng(rng)
     with progress_bar(progress, "Fitting both samples", "passes") as bar:
@@ -176,7 +177,6 @@ def _report(
     if start.settings.transform == "normal_scores":  # The scores have absorbed that noise.
         interval = with_simulation_noise(interval, fraction, len(data), start.n_fitted)
     reference = mixture.marginal(kept)
-    estimate = Estimate(
-        kept, signal, reference, fraction, interval, model.n_passes, model.converged
-    )
+    yields = np.insert(interval, 1, fraction) * len(data)
+    estimate = Estimate(kept, signal, reference, fraction, yields, model.n_passes, model.converged)
     return summarise(estimate, selection.candidates, background, data, likelihood.data.values)

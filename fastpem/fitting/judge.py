@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastpem.arrays import Flags, Floats, Integers, rows_of
+from fastpem.arrays import Floats, Integers, rows_of
 from fastpem.fitting.bumps import Bumps
 from fastpem.fitting.em import run_em
 from fastpem.fitting.likelihood import Windows
 from fastpem.fitting.maximise import Constraint, Floor
-from fastpem.fitting.pool import Pool
+from fastpem.fitting.pool import Pool, Splits
+from fastpem.fitting.rate import WithRate
 from fastpem.fitting.scanner import Scanner
 from fastpem.fitting.shrinkage import constraint_over
 from fastpem.kernels import passes
@@ -58,21 +59,28 @@ class Judge:
         self._strengths = strengths
         self._information = float((pool.chances * (1 - pool.chances)).sum())
 
-    def __call__(self, bumps: Bumps, labels: Flags) -> Judged:
+    def starts(self, splits: Splits) -> list[Bumps]:
+        """Bumps on the boxes that hold the most data above each split's likeliest background."""
+        shortfalls, precision = self.pool.rate_prior(splits.pulls)
+        scales = np.exp(shortfalls * precision / (precision + self._information))
+        return self.scanner.starts(splits.labels, scales)
+
+    def __call__(self, bumps: Bumps, splits: Splits) -> Judged:
+        labels = splits.labels
         bumps = bumps.reduced(bumps.variables.argsort(axis=1))
         at_once = max(2, _VALUES_AT_ONCE // (labels.shape[1] * (3 + bumps.variables.shape[1])))
-        n_data = np.count_nonzero(labels, axis=1)
+        n_data = np.array([np.count_nonzero(row) for row in labels])
         parts = [
-            self._judge(bumps.take(slice(start, start + at_once)), labels, n_data)
+            self._judge(bumps.take(slice(start, start + at_once)), splits, n_data)
             for start in range(0, bumps.n_bumps, at_once)
         ]
         fitted, *rest = zip(*parts, strict=True)
         return Judged(Bumps.join(list(fitted)), *map(np.concatenate, rest))
 
-    def _judge(self, bumps: Bumps, labels: Flags, n_data_by_split: Integers) -> Judged:
+    def _judge(self, bumps: Bumps, splits: Splits, n_data_by_split: Integers) -> Judged:
         limits = self._limits(bumps)
         windows = gather_windows(
-            self.scanner.cells, self.scores, labels, bumps.splits, bumps.variables, limits
+            self.scanner.cells, self.scores, splits.labels, bumps.splits, bumps.variables, limits
         )
         everything, data = windows.bounds[:, ::2], windows.bounds[:, :2]
         events = Events.plain(windows.values)
@@ -80,8 +88,11 @@ class Judge:
 
         n_data = n_data_by_split[bumps.splits].astype(float)
         start = bumps.parameters
+        shortfalls, precision = self.pool.rate_prior(splits.pulls[bumps.splits])
+        local = events._replace(log_background=log_model)
+        shapes_only = Windows(local, data, n_data - np.diff(data)[:, 0])
         solutions = run_em(
-            Windows(events._replace(log_background=log_model), data, n_data - np.diff(data)[:, 0]),
+            WithRate(shapes_only, n_data, self.pool.n_data * np.exp(shortfalls), precision),
             self._constraint(bumps),
             start._replace(covariances=self.form.pack(start.covariances, start.proportions)),
             max_iter=_PASSES,
@@ -100,8 +111,8 @@ class Judge:
             self.scores,
             fractions / (1 - fractions),
             2 * (solutions.log_likelihood - without_signal),
-            n_data - self.pool.n_data,
-            self._information,
+            n_data - self.pool.n_data + precision * shortfalls,
+            self._information + precision,
         )
         fitted = bumps._replace(
             fractions=fractions, means=fits.means[:, 0], covariances=full_matrices(fits)[:, 0]

@@ -82,21 +82,25 @@ class Scanner:
     def cell_of(self, variable: int, scores: Floats) -> Integers:
         return np.searchsorted(self.edges[variable, 1:-1], scores, side="right")
 
-    def starts(self, labels: Flags) -> list[Bumps]:
-        """Bumps on the best boxes of each split: one batch for each number of variables."""
-        n_data = np.count_nonzero(labels, axis=1)
-        singles = self._scan(self._grids[1], 1, labels, n_data, _N_STARTS[0])
+    def starts(self, labels: Flags, scales: Floats) -> list[Bumps]:
+        """Bumps on the best boxes of each split: one batch for each number of variables.
+
+        A split's background is its number of data events times its entry in `scales`.
+        """
+        n_data = np.array([np.count_nonzero(row) for row in labels])
+        scales = scales * n_data / self._expected_total
+        singles = self._scan(self._grids[1], 1, labels, scales, _N_STARTS[0])
         found = [singles]
         if 2 in self._grids:
-            pairs = self._scan(self._grids[2], 2, labels, n_data, max(_N_STARTS[1], self._n_seeds))
+            pairs = self._scan(self._grids[2], 2, labels, scales, max(_N_STARTS[1], self._n_seeds))
             found += [pairs, *self._with_cuts(pairs, labels)]
         return [
             self._bumps(boxes.best(n), n_data) for boxes, n in zip(found, _N_STARTS, strict=False)
         ]
 
-    def _scan(self, grid: Grid, d: int, labels: Flags, n_data: Integers, n_boxes: int) -> _Boxes:
+    def _scan(self, grid: Grid, d: int, labels: Flags, scales: Floats, n_boxes: int) -> _Boxes:
         per_view = max(2, -(-n_boxes // len(grid.views)))
-        table = best_boxes(grid, labels, n_data / self._expected_total, per_view, _NARROWNESS_COST)
+        table = best_boxes(grid, labels, scales, per_view, _NARROWNESS_COST)
         splits, views, _ = np.nonzero(table[..., 0] > -np.inf)
         table = table[table[..., 0] > -np.inf]
         fine_per_cell = _FINE_CELLS // (grid.expected.shape[1] - 1)

@@ -80,7 +80,7 @@ def climb(
         starts = race(part, events, count, smaller, rng, thorough=thorough)
         models += models_from(problem, starts, penalty, kept)
         smaller = starts.take([0]) if penalty else marginal(models[-1].parameters, kept)
-        n_worse = 0 if _best(models).candidate.n_components == count else n_worse + 1
+        n_worse = 0 if best_model(models).candidate.n_components == count else n_worse + 1
         if counts is None and n_worse == _PATIENCE:
             break
     return models
@@ -88,7 +88,7 @@ def climb(
 
 def finish(problem: Problem, models: Sequence[Model], stopping: Stopping) -> Selection:
     """Take the best of the rough fits to convergence."""
-    rough = _best(models)
+    rough = best_model(models)
     final = problem.fit(rough.parameters, rough.structure, rough.strengths, stopping)
     final = replace(
         final,
@@ -98,7 +98,7 @@ def finish(problem: Problem, models: Sequence[Model], stopping: Stopping) -> Sel
     return Selection(final, tuple((final if m is rough else m).candidate for m in models))
 
 
-def _best(models: Sequence[Model]) -> Model:
+def best_model(models: Sequence[Model]) -> Model:
     return min(models, key=lambda model: model.candidate.order)
 
 

@@ -10,11 +10,12 @@ from fastpem.arrays import Floats, Integers, RandomSource
 from fastpem.events.samples import require_events
 from fastpem.events.tables import EventsLike
 from fastpem.fitting.background import Background, density_in
-from fastpem.fitting.finder import Finder
+from fastpem.fitting.finder import Finder, blind_model
 from fastpem.fitting.frozen import FrozenFit
 from fastpem.fitting.judge import Judged
 from fastpem.fitting.pool import pool_events
 from fastpem.fitting.problem import NO_PENALTY, Candidate
+from fastpem.fitting.rate import UNKNOWN_RATE
 from fastpem.fitting.selection import ComponentChoice, component_counts
 from fastpem.fitting.signal_fit import SignalFit, no_signal, summarise
 from fastpem.model.forms import Form, FormName, form_named
@@ -49,8 +50,9 @@ def fit_signal(
     values = read_data(data, background)
     counts = component_counts(n_components, len(values))
     generator = np.random.default_rng(rng)
-    pool = pool_events(background.simulation, values, generator)
-    finder = Finder(pool, background.settings, form, penalty, generator, progress)
+    pool = pool_events(background.simulation, values, UNKNOWN_RATE, generator)
+    model = blind_model(pool, background.settings, generator, progress)
+    finder = Finder(pool, model, form, penalty, generator)
     return fit_excesses(finder, values, background, counts, form, penalty, generator, progress)
 
 
@@ -73,6 +75,7 @@ def fit_excesses(
     """Add the finder's excesses as components, one by one, and choose their number by BIC."""
     scores = background.transform.forward(data, rng)
     strengths = penalty if isinstance(penalty, Penalty) else NO_PENALTY
+    rate = finder.pool.rate
     fits: list[tuple[Candidate, FrozenFit]] = []
     columns, memberships = np.empty(0, dtype=np.intp), np.empty((len(data), 0))
     with progress_bar(progress, "Fitting the signal", "passes") as bar:
@@ -83,7 +86,7 @@ def fit_excesses(
 
         def fit_in(columns: Integers, memberships: Floats, strengths: Penalty) -> FrozenFit:
             model = reference(tuple(columns))
-            return FrozenFit.of(scores, model, columns, memberships, form, strengths)
+            return FrozenFit.of(scores, model, columns, memberships, form, strengths, rate)
 
         for bump, is_clear in _excesses(finder, max(counts or [_MOST_FOUND]), form, rng):
             if fits and counts is None and not is_clear:
@@ -118,16 +121,17 @@ def _excesses(
     """
     pool = finder.pool
     labels = pool.is_data[None].copy()
+    split = pool.observed._replace(labels=labels)
     for _ in range(most):
-        found = finder.find(labels).best.get(0)
+        found = finder.find(split).best.get(0)
         if found is None:
             return
-        bump = finder.settle(found, labels)
+        bump = finder.settle(found, split)
         d = bump.bumps.variables.shape[1]
         price = (form.n_parameters(1, d) + 1) * math.log(pool.n_data) + finder.choice_cost(d)
         yield bump, bool(bump.deviances[0] > price)
         rows = np.flatnonzero(labels[0])
-        probabilities = finder.signal_probability(bump.bumps, pool.sample.values[rows])
+        probabilities = finder.signal_probability(bump.bumps, pool.events.values[rows])
         labels[0, rows] = rng.random(len(rows)) >= probabilities
         if not labels.any():
             return

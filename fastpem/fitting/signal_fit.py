@@ -62,7 +62,7 @@ class Estimate(NamedTuple):
     mixture: Mixture
     reference: Mixture
     fraction: float
-    fraction_interval: Floats
+    yields: Floats  # In events: the interval's low end, the estimate and the high end.
     n_passes: int
     converged: bool
 
@@ -84,18 +84,17 @@ def summarise(
     model, scores = estimate.reference, scores[:, estimate.columns]
     probabilities = expit(_log_ratio(signal, model, scores) + logit(estimate.fraction))
     memberships = signal.responsibilities(scores) * probabilities[:, None]
-    n_signal = estimate.fraction * len(data)
+    low, n_signal, high = map(float, estimate.yields)
     components = tuple(
         _component(n_signal * signal.proportions[k], names, data, memberships[:, k])
         for k in np.argsort(-signal.proportions)
     )
     worth = np.zeros(len(names))
     worth[estimate.columns] = _worth_of_variables(signal, model, estimate.fraction, scores)
-    low, high = estimate.fraction_interval * len(data)
     return SignalFit(
         estimate.fraction,
         n_signal,
-        (float(low), float(high)),
+        (low, high),
         components,
         tuple(names[column] for column in estimate.columns),
         {names[column]: float(worth[column]) for column in np.argsort(-worth, kind="stable")},

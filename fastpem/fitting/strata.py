@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastpem.arrays import Floats, Integers
+from fastpem.arrays import Flags, Floats, Integers
 
 _SPILL = 0.02  # The variance that events above a ceiling may add, as a share.
 _CLIPPED_SIGMAS = 0.25
@@ -17,18 +17,28 @@ _LEAST_RISE = 1.3  # From the eighth heaviest weight to the heaviest.
 _EDGE_SURPRISE = 2.5  # Mean of -ln(the share of heavier events): 1 by chance.
 
 
-class Stratum(NamedTuple):
-    simulated: Integers  # Rows of the simulation...
-    observed: Integers  # ...and of the data.
-    rising: bool = False  # Weights grow towards an edge, and will go on growing beyond it.
-
-
 class _Cut(NamedTuple):
     """Events lie beyond it if sign * (their value in the column) > value."""
 
     column: int
     sign: int
     value: float
+
+    def is_beyond(self, values: Floats, rows: Integers) -> Flags:
+        return self.sign * values[rows, self.column] > self.value
+
+
+class Stratum(NamedTuple):
+    simulated: Integers  # Its rows of the simulation.
+    sides: tuple[tuple[_Cut, bool], ...] = ()  # Each cut, and whether the stratum lies beyond it.
+    rising: bool = False  # Weights grow towards an edge, and will go on growing beyond it.
+
+    def rows_of(self, values: Floats) -> Integers:
+        """Which of some other events lie in it."""
+        rows = np.arange(len(values))
+        for cut, beyond in self.sides:
+            rows = rows[cut.is_beyond(values, rows) == beyond]
+        return rows
 
 
 def rising_ceiling(weights: Floats) -> float:
@@ -62,14 +72,12 @@ def clipping_ceiling(weights: Floats, n_expected: float) -> float:
     return float((sums / np.arange(1, len(sums) + 1)).max(initial=0.0))
 
 
-def stratify(
-    simulated: Floats, weights: Floats, observed: Floats, lightest: float
-) -> list[Stratum]:
+def stratify(simulated: Floats, weights: Floats, lightest: float) -> list[Stratum]:
     """Cut along the variables for as long as the sides differ clearly in their `weights` >= 0.
 
-    Weights below `lightest` need not be told apart. The data only follow the cuts.
+    Weights below `lightest` need not be told apart.
     """
-    done, pending = [], [Stratum(np.flatnonzero(weights), np.arange(len(observed)))]
+    done, pending = [], [Stratum(np.flatnonzero(weights))]
     while pending:
         stratum = pending.pop()
         inside = weights[stratum.simulated]
@@ -80,14 +88,10 @@ def stratify(
         if cut is None:
             done.append(stratum)
             continue
-        column, sign, value = cut
-        beyond = sign * simulated[stratum.simulated, column] > value
-        data_beyond = sign * observed[stratum.observed, column] > value
-        rising = stratum.rising or edge is not None
-        pending.append(Stratum(stratum.simulated[beyond], stratum.observed[data_beyond], rising))
-        pending.append(
-            Stratum(stratum.simulated[~beyond], stratum.observed[~data_beyond], stratum.rising)
-        )
+        is_beyond = cut.is_beyond(simulated, stratum.simulated)
+        for beyond in (True, False):
+            rows, sides = stratum.simulated[is_beyond == beyond], (*stratum.sides, (cut, beyond))
+            pending.append(Stratum(rows, sides, stratum.rising or (beyond and edge is not None)))
     return done
 
 

@@ -1,60 +1,27 @@
 """`search`: is there an excess, where, in which variables, and how surprising is it?"""
 
+import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
-from scipy.special import ndtri
 
-from fastpem.arrays import Floats, RandomSource
+from fastpem.arrays import RandomSource
 from fastpem.events.samples import WeightsLike, require_events
 from fastpem.events.tables import EventsLike, Table, Variable
-from fastpem.fitting.background import Background, Settings, learn_background, read_simulation
-from fastpem.fitting.finder import Finder
-from fastpem.fitting.pool import pool_events
-from fastpem.fitting.signal import fit_excesses
-from fastpem.fitting.signal_fit import SignalFit
-from fastpem.inference.toys import p_value, reaches, run_toys
+from fastpem.events.variations import Variation, VariationsLike, read_variations, weights_among
+from fastpem.fitting.background import Background, Settings, read_simulation
+from fastpem.fitting.rate import ExpectedLike, checked_expectation
+from fastpem.inference.comparison import TOYS, Comparison, stream
+from fastpem.inference.result import SearchResult, SearchSettings
+from fastpem.inference.systematics import compare_varied, outcome_of
+from fastpem.inference.toys import run_toys
 from fastpem.model.forms import FormName
 from fastpem.model.penalty import PenaltyChoice
 from fastpem.model.transform import TransformName
-from fastpem.printing import Printable
-from fastpem.progress import progress_bar
+from fastpem.version import __version__
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class SearchResult(Printable):
-    """What a search found. The reference page describes each field."""
-
-    statistic: float
-    toys: Floats
-    seed: int
-    n_observed: int
-    signal: SignalFit
-
-    @property
-    def background(self) -> Background:
-        return self.signal.background
-
-    @property
-    def p_value(self) -> float:
-        """The global p-value, counted from the toys. NaN without toys."""
-        return p_value(self.toys, self.statistic)
-
-    @property
-    def significance(self) -> float:
-        """The one-sided Z of the p-value, and at least 0."""
-        return float(np.maximum(0.0, -ndtri(self.p_value))) + 0.0
-
-    @property
-    def is_bound(self) -> bool:
-        """No toy reached the data, so the p-value is an upper bound."""
-        return len(self.toys) > 0 and not reaches(self.toys, self.statistic).any()
-
-    @property
-    def n_failed_toys(self) -> int:
-        return int(np.isnan(self.toys).sum())
+MOST_TOYS = 10**9
 
 
 def search(
@@ -63,52 +30,87 @@ def search(
     *,
     variables: Sequence[Variable] | None = None,
     weights: WeightsLike = None,
+    expected_background: ExpectedLike = None,
+    variations: VariationsLike = None,
     covariance: FormName = "full",
     transform: TransformName = "normal_scores",
     penalty: PenaltyChoice = "auto",
     n_toys: int = 1000,
+    first_toy: int | None = None,
     rng: RandomSource = None,
     progress: bool | None = None,
 ) -> SearchResult:
-    """Look for an excess in the data over simulated background events, comparing shapes.
+    """Look for an excess in the data over simulated background events.
 
     The samples are (events, variables) arrays, or tables matched by column name. `weights` are the
-    simulation's. Up to `n_toys` toys repeat the search on events without a signal; they stop early
-    once it is plain that nothing is there.
+    simulation's. Only shapes are compared, unless `expected_background` gives a count or
+    (count, sd). `variations` maps names to other weights or samples, and what they can explain is
+    no excess.
+
+    Up to `n_toys` toys repeat the search on events without a signal. They stop early once it is
+    plain that nothing is there, unless `first_toy` makes the run a shard for `merge`.
     """
-    settings = Settings.checked(covariance, transform, penalty)
-    if not isinstance(n_toys, Integral) or n_toys < 0:
-        raise ValueError(f"`n_toys` must be a whole number of at least 0, not {n_toys!r}.")
-    table = Table(data, "the data")
+    modelling = Settings.checked(covariance, transform, penalty)
+    expectation = checked_expectation(expected_background)
+    first = whole_number(first_toy or 0, "first_toy", 0, 2**62)
+    numbers = range(first, first + whole_number(n_toys, "n_toys", 0, MOST_TOYS))
+    observed = Table(data, "the data")
     if isinstance(simulation, Background):
         _check_unused(simulation, variables, weights, transform)
-        sample, background_settings = simulation.simulation, simulation.settings
+        fitted, table = simulation, None
+        sample, modelling = simulation.simulation, simulation.settings
     else:
-        sample = read_simulation(simulation, variables, weights, table)
-        background_settings = settings
-    values = table.matrix(sample.names, len(sample.variables))
-    require_events(len(values), table.role)
+        fitted, table = None, Table(simulation, "the simulation")
+        sample = read_simulation(table, variables, weights, observed, weights_among(variations))
+    values = observed.matrix(sample.names, len(sample.variables))
+    require_events(len(values), observed.role)
+    varied = read_variations(variations, sample, table)
 
     seed = (
         int(rng) if isinstance(rng, Integral) else int(np.random.default_rng(rng).integers(2**63))
     )
-    *streams, toy_seed = np.random.SeedSequence(seed).spawn(4)
-    for_background, for_pool, for_signal = map(np.random.default_rng, streams)
-    pool = pool_events(sample, values, for_pool)
-    finder = Finder(pool, background_settings, settings.form, penalty, for_pool, progress)
-    if isinstance(simulation, Background):
-        background = simulation
-    else:
-        with progress_bar(progress, "Fitting the background", "passes") as bar:
-            background = learn_background(sample, settings, for_background, bar.update)
-
-    statistic = float(finder.find(pool.is_data[None]).statistics[0])
-    signal = fit_excesses(
-        finder, values, background, None, settings.form, penalty, for_signal, progress
+    columns = {name: given for name, given in (variations or {}).items() if isinstance(given, str)}
+    settings = SearchSettings(covariance, penalty, expectation, columns)
+    nominal = Comparison(sample, values, modelling, settings, seed, progress, fitted)
+    nominal_outcome = outcome_of(nominal)
+    best, outcomes = compare_varied(nominal, varied)
+    # Any allowed background that explains the excess takes the discovery away.
+    statistics = [best.statistic, nominal.statistic, *(o.statistic for o in outcomes.values())]
+    stop_at = max(statistics) if first_toy is None else None
+    toys = run_toys(best.finder, numbers, stream(seed, TOYS), stop_at, progress)
+    return SearchResult(
+        min(statistics),
+        toys,
+        first + np.arange(len(toys)),
+        seed,
+        len(values),
+        best.signal,
+        settings,
+        nominal_outcome,
+        outcomes,
+        _fingerprint(nominal, varied),
     )
-    toys = run_toys(finder, statistic, int(n_toys), toy_seed, progress)
-    toys.setflags(write=False)
-    return SearchResult(statistic, toys, seed, len(values), signal)
+
+
+def whole_number(given: object, name: str, least: int, most: int) -> int:
+    if not isinstance(given, Integral) or not least <= int(given) <= most:
+        raise ValueError(
+            f"`{name}` must be a whole number of at least {least} and at most {most:,}, "
+            f"not {given!r}."
+        )
+    return int(given)
+
+
+def _fingerprint(nominal: Comparison, variations: dict[str, Variation]) -> str:
+    """Of all that decides the toys."""
+    settings = (nominal.modelling, nominal.settings, nominal.seed, list(variations), __version__)
+    digest = hashlib.sha256(repr((settings, nominal.simulation.variables)).encode())
+    arrays = [nominal.data, nominal.simulation.values, nominal.simulation.weights]
+    for variation in variations.values():
+        arrays += [variation.sample.weights, variation.sample.values][: 2 - variation.reweights]
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
 
 
 def _check_unused(

@@ -93,13 +93,16 @@ def _fit_amplitude(
 ) -> tuple[float, float, float]:
     """Fisher scoring. Returns the deviance, e^b and e^t.
 
-    `residual` and `information` are the gradient and curvature in t of all events, at no signal.
-    Outside the window the likelihood is taken as quadratic in t.
+    `residual` and `information` are the gradient and curvature in t of all events and of any prior,
+    at no signal. Outside the window the likelihood is taken as quadratic in t.
     """
     _, inner_residual, _, _, inner_information = _derivatives(window, size, 0.0, 1.0)
     outer_residual = residual - inner_residual
     outer_information = max(information - inner_information, 1e-6 * information)
     t = residual / information
+    without = outer_residual * t - outer_information * t * t / 2
+    if t:
+        without += _gain(window, size, 0.0, math.exp(t))
     for _ in range(_MOST_STEPS):
         slope_b, slope_t, bb, bt, tt = _derivatives(window, size, amplitude, math.exp(t))
         slope_t += outer_residual - outer_information * t
@@ -112,7 +115,7 @@ def _fit_amplitude(
             break
     gain = _gain(window, size, amplitude, math.exp(t))
     gain += outer_residual * t - outer_information * t * t / 2
-    return max(2 * gain - residual**2 / information, 0.0), amplitude, math.exp(t)
+    return max(2 * (gain - without), 0.0), amplitude, math.exp(t)
 
 
 @helper

@@ -7,10 +7,15 @@ from fastpem.events.tables import Variable
 from fastpem.fitting.background import Background
 from fastpem.fitting.mixtures import MixtureFit
 from fastpem.fitting.signal_fit import Component, SignalFit
-from fastpem.inference.search import SearchResult
+from fastpem.inference.injection import EVIDENCE, InjectionScan
+from fastpem.inference.limit import UpperLimit
+from fastpem.inference.result import Effect, SearchResult
+from fastpem.inference.tail import FEWEST_TOYS
+from fastpem.inference.toys import ENOUGH_EXCEEDANCES, reaches
 from fastpem.printing import as_text
 
 _NOTEWORTHY = 0.05
+_POOR_FIT = 0.01
 _MOST_NAMES = 12
 
 Row = tuple[str, str]
@@ -33,11 +38,34 @@ def _search_text(result: SearchResult) -> str:
     elif n_toys:
         verdict = f"Excess with {verdict}"
 
-    rows = _signal_rows(result.signal, "largest bump" if result.p_value > _NOTEWORTHY else "signal")
-    rows.append(("data", f"{result.n_observed:,} events"))
+    label = "largest bump" if result.p_value > _NOTEWORTHY else "signal"
+    rows = _extrapolation_rows(result) + _signal_rows(result.signal, label)
+    rows.append(("data", f"{result.n_observed:,} events, {_expectation(result)}"))
+    if result.variations:
+        rows.append(("no variation", _effect(result.without_variations)))
+    for name, effect in result.variations.items():
+        rows.append((f"{_name(name)} alone", f"{_effect(effect)}, at {effect.strength:.0%} of it"))
     if result.n_failed_toys:
         rows.append(("FAILED TOYS", f"{result.n_failed_toys}, counted as reaching the data"))
     return _block(verdict, [*rows, ("seed", str(result.seed))])
+
+
+@as_text.register
+def _scan_text(scan: InjectionScan) -> str:
+    rows = [
+        (f"{n:g} events", f"power {power:.0%}, median Z {z:.1f}{' (extrapolated)' * int(beyond)}")
+        for n, power, z, beyond in zip(
+            scan.yields, scan.power, scan.median_significance, scan.is_extrapolated, strict=True
+        )
+    ]
+    title = f"Power to reach {EVIDENCE:g} sigma, in {scan.significances.shape[1]} experiments each"
+    return _block(f"{title}, without variations", rows)
+
+
+@as_text.register
+def _limit_text(limit: UpperLimit) -> str:
+    observed, expected = _rounded((limit.n_signal, limit.expected), limit.expected / 10)
+    return f"At most {observed} signal events at 95% confidence (expected limit: {expected})"
 
 
 @as_text.register
@@ -60,6 +88,32 @@ def _mixture_text(fit: MixtureFit) -> str:
         ("fit", _convergence(fit.converged, fit.n_iter)),
     ]
     return _block(f"Gaussian mixture of {_counted(fit.mixture.n_components, 'component')}", rows)
+
+
+def _extrapolation_rows(result: SearchResult) -> list[Row]:
+    """Shown only where the toys are too few to count."""
+    if not len(result.toys) or reaches(result.toys, result.statistic).sum() >= ENOUGH_EXCEEDANCES:
+        return []
+    z, error = result.extrapolated_significance, result.extrapolation_error
+    if not math.isnan(z):
+        return [("extrapolation", f"Z = {z:.1f} +- {error:.1f} from the toys' tail, not counted")]
+    if len(result.toys) < FEWEST_TOYS:
+        return []
+    return [("extrapolation", "withheld: the toys' tail fits poorly")]
+
+
+def _expectation(result: SearchResult) -> str:
+    if result.settings.expected_background is None:
+        return "compared in shape only"
+    count, deviation = result.settings.expected_background
+    return f"against {count:,.7g}{f' +- {deviation:,.3g}' * (deviation > 0)} expected"
+
+
+def _effect(effect: Effect) -> str:
+    bump = f"{effect.n_signal:,.0f} events"
+    if math.isnan(effect.p_value):
+        return bump
+    return f"p {'<=' if effect.is_bound else '='} {effect.p_value:.2g}, {bump}"
 
 
 def _signal_rows(signal: SignalFit, label: str) -> list[Row]:
@@ -89,7 +143,14 @@ def _background_rows(background: Background) -> list[Row]:
     model = _counted(fit.mixture.n_components, "component")
     if not fit.converged:
         model += f", {_convergence(fit.converged, fit.n_iter)}"
-    return [("variables", _names(background.variables)), ("simulation", f"{events}, {model}")]
+    rows = [("variables", _names(background.variables)), ("simulation", f"{events}, {model}")]
+    goodness = background.goodness_of_fit
+    if goodness.n_held_out:
+        check = f"p = {goodness.p_value:.2g} on {goodness.n_held_out:,} held-out events"
+        if goodness.p_value < _POOR_FIT:
+            check += f": off by {goodness.misfit:.0%} in {_names(goodness.variables)}"
+        rows.append(("goodness of fit", check))
+    return rows
 
 
 def _shape(component: Component, name: Variable) -> str:

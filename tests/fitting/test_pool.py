@@ -4,6 +4,7 @@ from scipy import stats
 
 from fastpem.events.samples import Sample, effective_weights
 from fastpem.fitting.pool import pool_events
+from fastpem.fitting.rate import UNKNOWN_RATE
 
 
 def weighted_uniform(rng, kind, n):
@@ -25,9 +26,9 @@ def test_without_a_signal_the_data_look_like_toys(rng, kind, n_simulated):
     for _ in range(100):
         values, weights = weighted_uniform(rng, kind, n_simulated)
         sample = Sample(values, effective_weights(weights), (0, 1), True)
-        pool = pool_events(sample, rng.random((1000, 2)), rng)
+        pool = pool_events(sample, rng.random((1000, 2)), UNKNOWN_RATE, rng)
         x = pool.sample.values[:, 0]
-        toys = np.array([x[pool.relabelled(rng)].mean() for _ in range(30)])
+        toys = np.array([x[pool.toy(rng).labels[0]].mean() for _ in range(30)])
         ranks.append(((toys < x[pool.is_data].mean()).sum() + rng.random()) / 31)
     assert stats.kstest(ranks, "uniform").pvalue > 1e-3
 
@@ -35,15 +36,15 @@ def test_without_a_signal_the_data_look_like_toys(rng, kind, n_simulated):
 def test_weights_that_follow_a_variable_waste_few_events(rng):
     values, weights = weighted_uniform(rng, "steep", 20_000)
     sample = Sample(values, effective_weights(weights), (0, 1), True)
-    pool = pool_events(sample, rng.random((5000, 2)), rng)
+    pool = pool_events(sample, rng.random((5000, 2)), UNKNOWN_RATE, rng)
     assert (~pool.is_data).sum() > 5 * weights.sum() / weights.max()
-    assert pool.relabelled(rng).sum() == pool.is_data.sum() == 5000
+    assert pool.toy(rng).labels[0].sum() == pool.is_data.sum() == 5000
 
 
 def test_no_event_is_repeated_among_the_data(rng):
     weights = np.where(rng.random(50_000) < 0.2, -rng.pareto(2.5, 50_000), 1.0)
     sample = Sample(rng.random((50_000, 1)), effective_weights(weights), (0,), True)
-    pool = pool_events(sample, rng.random((50_000, 1)), rng)
+    pool = pool_events(sample, rng.random((50_000, 1)), UNKNOWN_RATE, rng)
     assert len(np.unique(pool.sample.values[pool.is_data])) == pool.n_data
 
 
@@ -51,4 +52,4 @@ def test_a_simulation_too_thin_is_refused(rng):
     weights = np.append(np.full(999, 1e-6), 1.0)
     sample = Sample(rng.random((1000, 1)), effective_weights(weights), (0,), True)
     with pytest.raises(ValueError, match="too thin"):
-        pool_events(sample, rng.random((100, 1)), rng)
+        pool_events(sample, rng.random((100, 1)), UNKNOWN_RATE, rng)

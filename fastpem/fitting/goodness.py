@@ -1,0 +1,102 @@
+"""How well a background's mixture describes simulated events that it has not seen."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc
+
+from fastpem.arrays import Floats
+from fastpem.events.tables import Variable
+from fastpem.kernels.layout import Events
+from fastpem.model.mixture import Mixture
+
+_HELD_SHARE = 0.2
+_MOST_HELD = 20_000
+_FEWEST_HELD = 50
+_DRAWN_PER_HELD = 4
+_EVENTS_PER_CELL = 25
+_MOST_CELLS = 64  # Of a variable alone, or of a pair.
+_FEWEST_EXPECTED = 5.0
+_CHUNK = 4096
+
+
+@dataclass(frozen=True)
+class GoodnessOfFit:
+    """A chi-squared test in each pair of variables, of which the worst is reported."""
+
+    p_value: float  # Allowing for the number of pairs. NaN if too few events could be held out.
+    misfit: float  # The relative error of the density in that pair, rms and beyond noise.
+    variables: tuple[Variable, ...]
+    n_held_out: int
+
+
+UNCHECKED = GoodnessOfFit(math.nan, math.nan, (), 0)
+
+
+def hold_out(
+    events: Events, n_components: int, rng: np.random.Generator
+) -> tuple[Events, Events | None]:
+    """The events to fit, and those held out: None if there are too few to spare."""
+    n_events = len(events.values)
+    if _HELD_SHARE * events.total_weight < max(_FEWEST_HELD, n_components):
+        return events, None
+    is_held = rng.permutation(n_events) < min(_HELD_SHARE * n_events, _MOST_HELD)
+    seen, held = (
+        Events.plain(events.values[rows], events.weights[rows[: len(events.weights)]])
+        for rows in (~is_held, is_held)
+    )
+    spared = 0 < held.total_weight < events.total_weight / 2  # One event may outweigh the rest.
+    return (seen, held) if spared else (events, None)
+
+
+def goodness_of_fit(
+    mixture: Mixture,
+    seen: Events,
+    held: Events,
+    variables: tuple[Variable, ...],
+    rng: np.random.Generator,
+) -> GoodnessOfFit:
+    """Compare the `held` events with draws from a mixture that was fitted to the `seen` ones."""
+    p, size = len(variables), held.total_weight
+    n_cells = min(size / _EVENTS_PER_CELL, _MOST_CELLS)
+    n_bins = max(2, int(n_cells if p == 1 else math.sqrt(n_cells)))
+    drawn = mixture.sample(_DRAWN_PER_HELD * len(held.values), rng=rng)
+    edges = np.quantile(drawn, np.arange(1, n_bins) / n_bins, axis=0).T
+
+    def tables(values: Floats, weights: Floats) -> Floats:
+        return _pair_tables(values, weights if len(weights) else np.ones(len(values)), edges)
+
+    observed = tables(held.values, held.weights)
+    expected = tables(drawn, np.full(len(drawn), size / len(drawn)))
+    typical_weights = np.ones(expected.shape)
+    if len(held.weights):  # The offsets pull a cell with few events towards the overall 1.
+        squares = tables(held.values, held.weights**2)
+        typical_weights = (squares + 2) / (np.maximum(observed, 0) + 2)
+    noise = typical_weights + size / seen.total_weight + size / len(drawn)
+    counted = expected > _FEWEST_EXPECTED * typical_weights
+    terms = counted * (observed - expected) ** 2 / np.maximum(expected, 1e-9)
+    chi_squares, n_terms = (terms / noise).sum(axis=(2, 3)), counted.sum(axis=(2, 3))
+    first, second = np.triu_indices(p, int(p > 1))
+    p_values = chdtrc(np.maximum(n_terms - 1, 1), chi_squares)[first, second]
+    worst = np.lexsort((-chi_squares[first, second], p_values))[0]
+    pair = first[worst], second[worst]
+    return GoodnessOfFit(
+        min(1.0, float(p_values[worst]) * len(first)),
+        math.sqrt(max((terms - counted * noise)[pair].sum(), 0.0) / size),
+        tuple(variables[column] for column in sorted(set(pair))),
+        len(held.values),
+    )
+
+
+def _pair_tables(values: Floats, weights: Floats, edges: Floats) -> Floats:
+    """Histograms of all pairs of variables at once: (p, p, bins, bins)."""
+    p, n_bins = len(edges), edges.shape[1] + 1
+    sums = np.zeros((p * n_bins, p * n_bins))
+    for start in range(0, len(values), _CHUNK):
+        chunk = values[start : start + _CHUNK]
+        inside = np.zeros((p * n_bins, len(chunk)))
+        for j in range(p):
+            inside[j * n_bins + np.searchsorted(edges[j], chunk[:, j]), np.arange(len(chunk))] = 1
+        sums += (inside * weights[start : start + _CHUNK]) @ inside.T
+    return sums.reshape(p, n_bins, p, n_bins).swapaxes(1, 2)

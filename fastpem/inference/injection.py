@@ -1,0 +1,136 @@
+"""`injection_scan`: how large a given signal must be for the search to find it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastpem.arrays import Flags, Floats, RandomSource
+from fastpem.events.samples import Sample, WeightsLike
+from fastpem.events.tables import EventsLike
+from fastpem.fitting.background import Background
+from fastpem.fitting.finder import Finder, blind_model
+from fastpem.fitting.pool import Pool, pool_events
+from fastpem.fitting.rate import Rate
+from fastpem.inference.inputs import read_signal, read_simulation_again
+from fastpem.inference.result import SearchResult, require_result
+from fastpem.inference.search import whole_number
+from fastpem.inference.tail import extrapolate
+from fastpem.inference.toys import ENOUGH_EXCEEDANCES, p_value, reaches, run_toys, significance
+from fastpem.model.forms import form_named
+from fastpem.printing import Printable
+from fastpem.progress import progress_bar
+
+EVIDENCE = 3.0  # Sigma.
+
+_N_TOYS = 1000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class InjectionScan(Printable):
+    """The significances (yields, experiments) of a search on background with a signal added."""
+
+    yields: Floats
+    significances: Floats
+    is_extrapolated: Flags  # For each yield: the median comes from a fit to the toys' tail.
+
+    @property
+    def median_significance(self) -> Floats:
+        return np.median(self.significances, axis=1)
+
+    @property
+    def power(self) -> Floats:
+        """The share of the experiments that reach 3 sigma, for each yield."""
+        return (self.significances >= EVIDENCE).mean(axis=1)
+
+
+def injection_scan(
+    result: SearchResult,
+    simulation: EventsLike | Background,
+    signal: EventsLike,
+    yields: ArrayLike,
+    *,
+    weights: WeightsLike = None,
+    signal_weights: WeightsLike = None,
+    n_experiments: int = 50,
+    rng: RandomSource = None,
+    progress: bool | None = None,
+) -> InjectionScan:
+    """Repeat the search of `result` on background with a Poisson number of `signal` events added.
+
+    The search does not know what was added. The scan is of statistical power: it fits no
+    variations. `weights` are needed only if the search had them as an array.
+    """
+    require_result(result)
+    n_experiments = whole_number(n_experiments, "n_experiments", 1, 10**6)
+    sample, _ = read_simulation_again(result, simulation, weights)
+    planted = read_signal(result, signal, signal_weights)
+    means = _checked_yields(yields, planted)
+    generator, settings = np.random.default_rng(rng), result.settings
+    form, modelling = form_named(settings.covariance), result.background.settings
+    background = _background_pool(result, sample, generator)
+
+    toys = result.toys
+    if len(toys) < _N_TOYS or result.varied_outcomes:
+        model = blind_model(background, modelling, generator, progress)
+        finder = Finder(background, model, form, settings.penalty, generator)
+        seed = np.random.SeedSequence(generator.integers(2**63))
+        toys = run_toys(finder, range(_N_TOYS), seed, None, progress)
+
+    statistics = np.empty((len(means), n_experiments))
+    with progress_bar(progress, "Injecting", "experiments", statistics.size) as bar:
+        for row, mean in zip(statistics, means, strict=True):
+            # Like the real search's, this model has met the signal, but not as data.
+            typical = _draw(planted, round(mean), generator)
+            pool = background.with_data(background.is_data, typical, generator)
+            model = blind_model(pool, modelling, generator, False)
+            for experiment in range(n_experiments):
+                labels, pulls = background.toy(generator)
+                added = _draw(planted, generator.poisson(mean), generator)
+                pool = background.with_data(labels[0], added, generator)
+                split = pool.observed._replace(pulls=pool.observed.pulls + pulls)
+                found = Finder(pool, model, form, settings.penalty, generator).find(split)
+                row[experiment] = found.statistics[0]
+                bar.update()
+    judged = np.array([[_significance(toys, statistic) for statistic in row] for row in statistics])
+    return InjectionScan(means, judged[..., 0], judged[..., 1].mean(axis=1) >= 0.5)
+
+
+def _background_pool(result: SearchResult, simulation: Sample, rng: np.random.Generator) -> Pool:
+    """Events from which both samples of an experiment are drawn.
+
+    The simulation has none to spare, so the fitted background makes up the data's number.
+    """
+    expectation = result.settings.expected_background
+    n_events = max(round(expectation[0]), 2) if expectation else result.n_observed
+    rate = Rate.of(expectation, simulation.effective_size)._replace(expected=n_events)
+    return pool_events(simulation, result.background.sample(n_events, rng=rng), rate, rng)
+
+
+def _checked_yields(yields: ArrayLike, signal: Sample) -> Floats:
+    given = np.atleast_1d(yields)
+    if given.ndim > 1 or given.dtype.kind not in "iuf" or not len(given) or not all(given >= 0):
+        raise ValueError(f"`yields` must be one or more numbers of at least 0, not {yields!r}.")
+    if given.max() > signal.effective_size:
+        raise ValueError(
+            f"The signal is worth {signal.effective_size:,.0f} events, which is too few to inject "
+            f"{given.max():g}: a repeated event would look like a narrow peak. Simulate more."
+        )
+    return given.astype(float)
+
+
+def _draw(signal: Sample, n_events: int, rng: np.random.Generator) -> Floats:
+    """Different events, by their positive weights."""
+    chances = signal.all_weights.clip(min=0)
+    n_events = min(n_events, int(np.count_nonzero(chances)))
+    rows = rng.choice(len(chances), n_events, replace=False, p=chances / chances.sum())
+    return signal.values[rows]
+
+
+def _significance(toys: Floats, statistic: float) -> tuple[float, bool]:
+    """Z, and whether it is extrapolated: that is where too few toys reach the statistic."""
+    if reaches(toys, statistic).sum() < ENOUGH_EXCEEDANCES:
+        extrapolated = extrapolate(toys, statistic).significance
+        if not np.isnan(extrapolated):
+            return extrapolated, True
+    return significance(p_value(toys, statistic)), False

@@ -1,0 +1,178 @@
+"""`upper_limit`: how much of a given signal the data can hold."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import xlogy
+
+from fastpem.arrays import Floats, RandomSource
+from fastpem.events.samples import Sample, WeightsLike, effective_weights
+from fastpem.events.tables import EventsLike
+from fastpem.events.variations import VariationsLike, read_variations
+from fastpem.fitting.background import Background, fit_scores
+from fastpem.fitting.signal import read_data
+from fastpem.inference.inputs import read_signal, read_simulation_again
+from fastpem.inference.result import SearchResult, require_result
+from fastpem.printing import Printable
+from fastpem.progress import OnPass, progress_bar
+
+CONFIDENCE = 0.95
+
+_FEWEST_SIGNAL_EVENTS = 40
+_BIN_EDGES = (0.02, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)  # Quantiles of the signal's scores.
+_NEGLIGIBLE = 10.0  # A fall in log-likelihood.
+_GRID = 49
+_EMPTY = 1e-9  # Events.
+
+
+@dataclass(frozen=True, repr=False)
+class UpperLimit(Printable):
+    """95% limits on the expected number of signal events among the data."""
+
+    n_signal: float
+    expected: float  # The limit if the data were just the background.
+
+
+class _Template(NamedTuple):
+    """A simulated sample's share of each bin, and the variance of that."""
+
+    shares: Floats
+    variances: Floats
+
+
+def upper_limit(
+    result: SearchResult,
+    simulation: EventsLike | Background,
+    data: EventsLike,
+    signal: EventsLike,
+    *,
+    weights: WeightsLike = None,
+    signal_weights: WeightsLike = None,
+    variations: VariationsLike = None,
+    rng: RandomSource = None,
+    progress: bool | None = None,
+) -> UpperLimit:
+    """The 95% upper limit on the yield of the `signal` sample, with the settings of `result`.
+
+    `weights` and `variations` are needed only where the search did not have them as columns.
+    """
+    require_result(result)
+    sample, table = read_simulation_again(result, simulation, weights)
+    varied = read_variations(_all_variations(result, variations), sample, table).values()
+    values, planted = (
+        read_data(data, result.background),
+        read_signal(result, signal, signal_weights),
+    )
+    with progress_bar(progress, "Fitting the signal", "passes") as bar:
+        bins_of, unseen = _binning(
+            result.background, planted, np.random.default_rng(rng), bar.update
+        )
+
+    def template(events: Sample) -> _Template:
+        bins, shares = bins_of(events.values), events.shares
+        sums = (np.bincount(bins, w, len(_BIN_EDGES) + 1) for w in (shares, shares**2))
+        return _Template(*np.array(list(sums)))
+
+    background = template(sample)
+    others = [(template(variation.sample), variation.rate_ratio) for variation in varied]
+    expectation = result.settings.expected_background
+    model = _Counts(template(unseen), background, others, expectation)
+    observed = np.bincount(bins_of(values), minlength=len(_BIN_EDGES) + 1).astype(float)
+    typical = background.shares.clip(min=0) * (expectation[0] if expectation else len(values))
+    return UpperLimit(model.limit(observed), model.limit(typical))
+
+
+def _all_variations(result: SearchResult, given: VariationsLike) -> VariationsLike:
+    declared = result.settings.variation_columns if given is None else given
+    if missing := [name for name in result.varied_outcomes if name not in declared]:
+        raise ValueError(
+            f"The search had the variations {missing}, and a limit without them would be too "
+            "tight. Give all the search's variations here too, as `variations=`."
+        )
+    return declared
+
+
+def _binning(
+    background: Background, signal: Sample, rng: np.random.Generator, on_pass: OnPass
+) -> tuple[Callable[[Floats], np.ndarray], Sample]:
+    """Bins of ln(p_S/p_B) from half of the signal, and the other half, which fills them fairly."""
+    if signal.effective_size < _FEWEST_SIGNAL_EVENTS:
+        raise ValueError(
+            f"The signal is worth {signal.effective_size:.0f} events, but a limit needs at least "
+            f"{_FEWEST_SIGNAL_EVENTS}. Simulate more."
+        )
+    seen, unseen = (
+        replace(
+            signal, values=signal.values[rows], weights=effective_weights(signal.all_weights[rows])
+        )
+        for rows in np.array_split(rng.permutation(len(signal.values)), 2)
+    )
+    modelling = replace(background.settings, counts=None, penalty="auto")
+    mixture = fit_scores(seen, background.transform, modelling, rng, on_pass)[0].mixture
+
+    def log_ratio(values: Floats) -> Floats:
+        scores = background.transform.forward(values)
+        return mixture.logpdf(scores) - background.mixture.logpdf(scores)
+
+    weights = np.abs(seen.all_weights)
+    edges = np.quantile(log_ratio(seen.values), _BIN_EDGES, weights=weights, method="inverted_cdf")
+    return lambda values: np.searchsorted(edges, log_ratio(values), side="right"), unseen
+
+
+@dataclass(frozen=True)
+class _Counts:
+    """Poisson counts in bins. The background's total and each variation's strength are fitted."""
+
+    signal: _Template
+    background: _Template
+    variations: list[tuple[_Template, float]]  # Each with its ratio of totals.
+    expectation: tuple[float, float] | None
+
+    def limit(self, counts: Floats) -> float:
+        """The yield below which 95% of the profile likelihood's area lies.
+
+        That is the CLs limit where counts are large, and 3 events where nothing is seen.
+        """
+        low, high = 0.0, 2 * max(counts.sum(), 10.0)
+        while True:  # Zoom in until the grid resolves the likelihood.
+            yields = np.linspace(low, high, _GRID)
+            falls = np.array([self._least_cost(counts, n_signal) for n_signal in yields])
+            first, last = np.flatnonzero(falls < falls.min() + _NEGLIGIBLE)[[0, -1]]
+            if last - first > _GRID // 3:
+                break
+            low, high = yields[max(first - 1, 0)], yields[min(last + 1, _GRID - 1)]
+        fine = np.linspace(low, high, 4000)
+        area = np.exp(falls.min() - np.interp(fine, yields, falls)).cumsum()
+        return float(np.interp(CONFIDENCE * area[-1], area, fine))
+
+    def _least_cost(self, counts: Floats, n_signal: float) -> float:
+        from scipy.optimize import minimize  # Slow to import, and seldom needed.
+
+        count, deviation = self.expectation or (counts.sum(), np.inf)
+        step = min(deviation, np.sqrt(counts.sum() + 1))  # Of the total, for a unit of `pull`.
+        guess = count if deviation <= step else max(counts.sum() - n_signal, 0.0)
+        shifts = np.array(
+            [ratio * t.shares - self.background.shares for t, ratio in self.variations]
+        )
+        shifts = shifts.reshape(-1, len(counts))
+
+        def cost(nuisances: Floats) -> float:
+            total = guess + step * nuisances[0]
+            shares = self.background.shares + nuisances[1:] @ shifts
+            means = total * shares.clip(min=0) + n_signal * self.signal.shares.clip(min=0)
+            variances = total**2 * self.background.variances + n_signal**2 * self.signal.variances
+            constraint = ((total - count) / deviation) ** 2 / 2 if deviation else 0.0
+            return _poisson_cost(counts, means + _EMPTY, variances + _EMPTY**3) + constraint
+
+        bounds = [(-guess / step if step else 0, None)] + [(0, 1)] * len(shifts)
+        return float(minimize(cost, np.zeros(len(bounds)), bounds=bounds, method="L-BFGS-B").fun)
+
+
+def _poisson_cost(counts: Floats, means: Floats, variances: Floats) -> float:
+    """Minus the log-likelihood, where each mean is as sure as a count of simulated events."""
+    simulated = np.minimum(means**2 / variances, 1e9)
+    factors = (counts + simulated) / (means + simulated)
+    data = means * factors - counts - xlogy(counts, means * factors / np.maximum(counts, _EMPTY))
+    return float((data + simulated * (factors - 1 - np.log(factors))).sum())

@@ -1,0 +1,146 @@
+"""The record of a search."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpem.arrays import Floats, Integers
+from fastpem.fitting.background import Background
+from fastpem.fitting.goodness import GoodnessOfFit
+from fastpem.fitting.signal_fit import SignalFit
+from fastpem.inference.tail import Extrapolation, extrapolate
+from fastpem.inference.toys import p_value, reaches, significance
+from fastpem.model.forms import FormName
+from fastpem.model.penalty import PenaltyChoice
+from fastpem.printing import Printable
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """The options of a search, but for those of its background."""
+
+    covariance: FormName
+    penalty: PenaltyChoice
+    expected_background: tuple[float, float] | None
+    variation_columns: dict[str, str]  # Of the variations that were declared by a column's name.
+
+
+class Outcome(NamedTuple):
+    """Of the search over one background, which lies `strength` of the way to a variation."""
+
+    strength: float
+    statistic: float
+    n_signal: float
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What a search gives if one variation alone, or none, may adjust the background."""
+
+    strength: float
+    p_value: float
+    is_bound: bool
+    n_signal: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SearchResult(Printable):
+    """What a search found. The reference page describes each field."""
+
+    statistic: float
+    toys: Floats
+    toy_numbers: Integers
+    seed: int
+    n_observed: int
+    signal: SignalFit
+    settings: SearchSettings
+    nominal_outcome: Outcome
+    varied_outcomes: dict[str, Outcome]
+    fingerprint: str  # Of the events, the settings and the seed.
+
+    def __post_init__(self) -> None:
+        self.toys.setflags(write=False)
+        self.toy_numbers.setflags(write=False)
+
+    @property
+    def background(self) -> Background:
+        return self.signal.background
+
+    @property
+    def goodness_of_fit(self) -> GoodnessOfFit:
+        return self.background.goodness_of_fit
+
+    @property
+    def p_value(self) -> float:
+        """The global p-value, counted from the toys. NaN without toys."""
+        return p_value(self.toys, self.statistic)
+
+    @property
+    def significance(self) -> float:
+        """The one-sided Z of the p-value, and at least 0."""
+        return significance(self.p_value)
+
+    @property
+    def is_bound(self) -> bool:
+        """No toy reached the data, so the p-value is an upper bound."""
+        return self._is_bound(self.statistic)
+
+    @property
+    def extrapolated_significance(self) -> float:
+        """Z from a fit to the toys' tail, which is not a count. NaN if it is withheld."""
+        return self._extrapolation.significance
+
+    @property
+    def extrapolation_error(self) -> float:
+        return self._extrapolation.error
+
+    @property
+    def n_failed_toys(self) -> int:
+        return int(np.isnan(self.toys).sum())
+
+    @property
+    def variations(self) -> dict[str, Effect]:
+        return {name: self._effect(outcome) for name, outcome in self.varied_outcomes.items()}
+
+    @property
+    def without_variations(self) -> Effect:
+        return self._effect(self.nominal_outcome)
+
+    @cached_property
+    def _extrapolation(self) -> Extrapolation:
+        return extrapolate(self.toys, self.statistic)
+
+    def _is_bound(self, statistic: float) -> bool:
+        return len(self.toys) > 0 and not reaches(self.toys, statistic).any()
+
+    def _effect(self, outcome: Outcome) -> Effect:
+        strength, statistic, n_signal = outcome
+        return Effect(strength, p_value(self.toys, statistic), self._is_bound(statistic), n_signal)
+
+
+def merge(results: Iterable[SearchResult]) -> SearchResult:
+    """One result with the toys of several runs of the same search. No toy counts twice."""
+    shards = [results] if isinstance(results, SearchResult) else list(results)
+    if not shards:
+        raise ValueError("`merge` needs at least one result, but got none.")
+    for place, shard in enumerate(shards):
+        require_result(shard, f"Result {place}, counting from 0,")
+        if shard.fingerprint != shards[0].fingerprint:
+            cause = "the events, the settings or the version of fastpem differ"
+            if shard.seed != shards[0].seed:
+                cause = f"its seed is {shard.seed} and not {shards[0].seed}"
+            raise ValueError(
+                f"Result {place}, counting from 0, is of another search than the first: {cause}. "
+                "Give every run the same input and `rng`, and its own `first_toy`."
+            )
+    numbers, firsts = np.unique(np.concatenate([s.toy_numbers for s in shards]), return_index=True)
+    toys = np.concatenate([shard.toys for shard in shards])[firsts]
+    return replace(shards[0], toys=toys, toy_numbers=numbers)
+
+
+def require_result(result: object, what: str = "`result`") -> None:
+    if not isinstance(result, SearchResult):
+        raise ValueError(f"{what} must come from search, but is a {type(result).__name__}.")
