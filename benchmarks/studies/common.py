@@ -5,6 +5,11 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
+from types import SimpleNamespace
+from unittest import mock
+
+import fastpem
+from fastpem.inference.comparison import Comparison
 
 
 def arguments(description, default_draws, choices=()):
@@ -41,3 +46,9 @@ def print_row(*cells):
 def best_significance(result):
     """The counted Z, or the extrapolated one where no toy reached the data."""
     return max(result.significance, result.extrapolated_significance if result.is_bound else 0)
+
+
+def p_value(samples, options, seed, n_toys=1000):
+    """That of `fastpem.search`, without the time for the fits that only describe the signal."""
+    with mock.patch.object(Comparison, "signal", SimpleNamespace(n_signal=0)):
+        return fastpem.search(*samples, **options, n_toys=n_toys, rng=seed).p_value

@@ -4,14 +4,12 @@ from functools import partial
 
 import numpy as np
 
-import fastpem
 from benchmarks.studies.backgrounds import BACKGROUNDS
-from benchmarks.studies.common import arguments, over_seeds, print_row
+from benchmarks.studies.common import arguments, over_seeds, p_value, print_row
 
 
 def experiment(name, seed):
-    samples, options = BACKGROUNDS[name](np.random.default_rng([seed, 1]))
-    return fastpem.search(*samples, **options, rng=seed).p_value
+    return p_value(*BACKGROUNDS[name](np.random.default_rng([seed, 1])), seed)
 
 
 if __name__ == "__main__":

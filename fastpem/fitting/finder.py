@@ -23,9 +23,10 @@ from fastpem.progress import progress_bar
 
 MOST_SELECTED = 12
 
-_BEAM = 4  # Bumps of each split that may gain a variable...
-_BEAM_MARGIN = 20.0  # ...and how far they may lag behind its best.
+_BEAM = 8  # Bumps of each split that may gain a variable...
+_BEAM_MARGIN = 30.0  # ...and how far they may lag behind its best.
 _LEAST_PROMISE = 4.0
+_LOOSENING = 1.5  # A bump grown from a small box is often too narrow. It starts again, this wider.
 _PARAMETER_COST = 1.5
 _REPORTED_PARAMETER_COST = 3.0  # Naming a variable takes more evidence than using it.
 _TRIAL_VARIABLES = 3
@@ -81,18 +82,28 @@ class Finder:
             bumps = Bumps.join(pending.pop(d))
             if not bumps.n_bumps:
                 continue
-            judged = self._judge(bumps, splits)
-            merits = judged.deviances - self._costs(judged.bumps)
-            found.failed[bumps.splits[np.isnan(merits)]] = True
-            if self._selects or d == p:
-                for row in best_of_each(bumps.splits, merits, 1):
-                    split = bumps.splits[row]
-                    if merits[row] > found.statistics[split]:
-                        found.statistics[split], found.best[split] = merits[row], judged.take([row])
+            judged, merits = self._try(bumps, splits, found)
             if d < (min(p, MOST_SELECTED) if self._selects else p):
                 wider = self._widened(judged, merits, found.statistics)
                 pending.setdefault(wider.variables.shape[1], []).append(wider)
+
+        leaders = [judged.bumps for judged in found.best.values()]
+        for d in sorted({bump.variables.shape[1] for bump in leaders} - {1}):
+            bumps = Bumps.join([bump for bump in leaders if bump.variables.shape[1] == d])
+            self._try(bumps._replace(covariances=_LOOSENING**2 * bumps.covariances), splits, found)
         return found
+
+    def _try(self, bumps: Bumps, splits: Splits, found: Findings) -> tuple[Judged, Floats]:
+        """Fit bumps, and keep in `found` those that beat their split's best. Returns merits too."""
+        judged = self._judge(bumps, splits)
+        merits = judged.deviances - self._costs(judged.bumps)
+        found.failed[bumps.splits[np.isnan(merits)]] = True
+        if self._selects or bumps.variables.shape[1] == self._n_variables:
+            for row in best_of_each(bumps.splits, merits, 1):
+                split = bumps.splits[row]
+                if merits[row] > found.statistics[split]:
+                    found.statistics[split], found.best[split] = merits[row], judged.take([row])
+        return judged, merits
 
     def settle(self, bump: Judged, split: Splits) -> Judged:
         """Add and drop single variables of the bump of one split, for as long as that pays."""

@@ -7,7 +7,7 @@ import numpy as np
 from fastpem.arrays import Floats, Integers
 from fastpem.fitting.em import run_em
 from fastpem.fitting.likelihood import Likelihood
-from fastpem.fitting.maximise import Constraint
+from fastpem.fitting.maximise import Constraint, Current
 from fastpem.kernels.layout import Parameters
 
 _REFINEMENTS = 6
@@ -22,7 +22,7 @@ class _FixedShare:
     shares: Floats
 
     def apply(
-        self, estimates: Parameters, current: Parameters, sizes: Floats, fits: Integers
+        self, estimates: Parameters, current: Current, sizes: Floats, fits: Integers
     ) -> Parameters:
         return self.impose(self.inner.apply(estimates, current, sizes, fits), fits)
 

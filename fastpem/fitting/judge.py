@@ -22,9 +22,9 @@ from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty
 
 _WINDOW_WIDTHS = 3.5
-_NARROWING = 3.0  # How much narrower than its start a bump may become in one fit.
+_NARROWING = 2.5  # How much narrower than its start a bump may become in one fit.
 # Toys stop as early as the data do, so a short fit costs a little power and no validity.
-_PASSES = 15
+_PASSES = 10
 _TOLERANCE = 0.5
 _VALUES_AT_ONCE = 2**25  # Bounds the memory of windows, even if each held every event.
 

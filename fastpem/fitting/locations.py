@@ -22,7 +22,9 @@ class LocationPrior:
         steps = np.diff(values.T)
         populated = np.abs(_GRID[1:] + _GRID[:-1]) / 2 < _POPULATED
         typical = np.median(steps[:, populated], axis=1, keepdims=True)
-        densities = np.divide(steps, typical, np.ones(steps.shape), where=typical > 0).clip(*_LIMITS)
+        densities = np.divide(steps, typical, np.ones(steps.shape), where=typical > 0).clip(
+            *_LIMITS
+        )
         densities /= densities[:, populated].mean(axis=1, keepdims=True)
         self._cumulative = np.pad(densities.cumsum(axis=1), ((0, 0), (1, 0)))
 

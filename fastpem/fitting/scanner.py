@@ -34,7 +34,7 @@ _CLASS_SPANS = np.array(
     ]
 )
 
-_N_STARTS = (6, 8, 12, 12, 12)  # For each split, by the number of variables from 1 on.
+_N_STARTS = (6, 8, 24, 24, 24)  # For each split, by the number of variables from 1 on.
 
 
 class _Boxes(NamedTuple):

@@ -5,8 +5,9 @@ import numpy as np
 from fastpem.arrays import Floats, Integers
 from fastpem.fitting.em import run_em
 from fastpem.fitting.likelihood import OneSample
-from fastpem.fitting.maximise import Floor, plain_estimates
+from fastpem.fitting.maximise import Floor
 from fastpem.kernels import passes
+from fastpem.kernels.estimates import plain_estimates
 from fastpem.kernels.layout import ABSENT, Events, Parameters
 from fastpem.model.forms import Form, full_matrices
 

@@ -96,6 +96,13 @@ def run(
         share(0, 1, *arguments)
 
 
+def run_serially(
+    kernel: Callable[..., None], inputs: tuple[Any, ...], outputs: tuple[np.ndarray, ...]
+) -> None:
+    """Run a kernel that is too light to share out."""
+    kernel(*map(_canonical, inputs), *outputs)
+
+
 def _canonical(argument: Any) -> Any:
     """Give every input array one layout and flag, since each other one would compile again."""
     if not isinstance(argument, np.ndarray):

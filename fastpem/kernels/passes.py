@@ -5,6 +5,7 @@ and the blocks' sums are added in order, so a result depends neither on the thre
 other fits. No events-by-components array exists unless the caller asks for one.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,26 +112,45 @@ _NO_OUTPUTS = {
 }
 
 
+@serial
+def _cut_blocks(ranges: Integers, most: int) -> tuple[Integers, Integers]:
+    """The blocks (fit, first row, end row) of all fits, and each fit's first block."""
+    firsts = np.zeros(len(ranges) + 1, dtype=np.int64)
+    for fit in range(len(ranges)):
+        n_pairs = (ranges[fit, 1] - ranges[fit, 0]) // (2 * _BLOCK_EVENTS)  # For two threads.
+        firsts[fit + 1] = firsts[fit] + max(1, min(2 * n_pairs, most))
+    blocks = np.empty((firsts[-1], 3), dtype=np.int64)
+    for fit in range(len(ranges)):
+        start, length = ranges[fit, 0], ranges[fit, 1] - ranges[fit, 0]
+        n_blocks = firsts[fit + 1] - firsts[fit]
+        for place in range(n_blocks):
+            block = blocks[firsts[fit] + place]
+            block[0], block[1] = fit, start + place * length // n_blocks
+            block[2] = start + (place + 1) * length // n_blocks
+    return blocks, firsts[:-1]
+
+
+@lru_cache(maxsize=64)
+def _whole_blocks(n_fits: int, n_events: int, most: int) -> tuple[Integers, Integers]:
+    return _cut_blocks(np.full((n_fits, 2), (0, n_events), dtype=np.int64), most)
+
+
 class _Plan:
     """A pass that is ready to run: the factors, and each fit's rows cut into blocks."""
 
     def __init__(self, events: Events, parameters: Parameters, ranges: Integers | None) -> None:
-        if ranges is None:
-            ranges = np.full((parameters.n_fits, 2), (0, len(events.values)))
         self.factors: Factors = factorise(parameters)
-        most = min(_MOST_BLOCKS, max(2, _MOST_PARTIAL_SUMS // self.factors.whiteners[0].size))
-        lengths = ranges[:, 1] - ranges[:, 0]
-        n_blocks = np.minimum(lengths // (2 * _BLOCK_EVENTS) * 2, most)  # Even, for two threads.
-        np.maximum(n_blocks, 1, out=n_blocks)
-        self.first_blocks = n_blocks.cumsum() - n_blocks
-        fits = np.arange(len(ranges)).repeat(n_blocks)
-        self.n_blocks = len(fits)
-        places = (np.arange(len(fits)) - self.first_blocks[fits])[:, None] + (0, 1)
-        blocks = np.empty((len(fits), 3), dtype=np.int64)
-        blocks[:, 0] = fits
-        blocks[:, 1:] = ranges[fits, :1] + places * lengths[fits, None] // n_blocks[fits, None]
-        per_event = 10 * self.factors.log_heights.shape[1] + self.factors.whiteners[0].size / 4
-        self._cycles = per_event * float(lengths.sum())
+        n_fits, n_terms = self.factors.log_heights.shape
+        n_entries = self.factors.whiteners.size // n_fits
+        most = min(_MOST_BLOCKS, max(2, _MOST_PARTIAL_SUMS // n_entries))
+        if ranges is None:
+            blocks, self.first_blocks = _whole_blocks(n_fits, len(events.values), most)
+            n_events = n_fits * len(events.values)
+        else:
+            blocks, self.first_blocks = _cut_blocks(np.array(ranges, np.int64, order="C"), most)
+            n_events = int((ranges[:, 1] - ranges[:, 0]).sum())
+        self.n_blocks = len(blocks)
+        self._cycles = (10 * n_terms + n_entries / 4) * n_events
         self._inputs = (blocks, *events, parameters.means, *self.factors)
 
     def run(self, **outputs: Floats) -> None:
@@ -144,7 +164,10 @@ class _Plan:
 
     def log_likelihood(self, sums: Floats) -> Floats:
         """Each fit's sum, or NaN if one of its components has no factor."""
-        return np.where(np.isnan(self.factors.log_heights).any(1), np.nan, self.add_blocks(sums))
+        totals, broken = self.add_blocks(sums), np.isnan(self.factors.log_heights)
+        if np.count_nonzero(broken):
+            totals[broken.any(axis=1)] = np.nan
+        return totals
 
 
 def sufficient_statistics(

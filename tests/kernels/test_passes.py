@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastpem.fitting.maximise import plain_estimates
 from fastpem.kernels import elementary, lanes, passes
+from fastpem.kernels.estimates import plain_estimates
 from fastpem.kernels.layout import Events, Parameters
 from fastpem.kernels.matrices import floored
 from fastpem.model.forms import form_named, full_matrices
