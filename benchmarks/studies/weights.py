@@ -7,22 +7,27 @@ import numpy as np
 from benchmarks.studies import backgrounds
 from benchmarks.studies.common import arguments, over_seeds, p_value, print_row
 
-# The generator, its number of events, and the signal's, for a power near one half.
+WIDTH = 0.1
+
+# The generator, its number of events, and the signal's strength, for a power near one half.
 CASES = {
-    "negative": (backgrounds.negative_weights, 3000, 42),
-    "negative-large": (backgrounds.negative_weights, 30_000, 30),
-    "flipped-large": (backgrounds.flipped_weights, 30_000, 30),
-    "steep": (backgrounds.steep_weights, 3000, 42),
-    "steep-large": (backgrounds.steep_weights, 30_000, 30),
-    "scattered": (backgrounds.scattered_weights, 3000, 42),
+    "negative": (backgrounds.negative_weights, 3000, 6.0),
+    "negative-large": (backgrounds.negative_weights, 30_000, 4.5),
+    "flipped-large": (backgrounds.flipped_weights, 30_000, 4.5),
+    "steep": (backgrounds.steep_weights, 3000, 6.0),
+    "steep-large": (backgrounds.steep_weights, 30_000, 4.5),
+    "scattered": (backgrounds.scattered_weights, 3000, 6.0),
 }
 
 
 def experiment(name, seed):
-    generator, size, n_signal = CASES[name]
+    generator, size, strength = CASES[name]
     rng = np.random.default_rng([seed, 4])
     (simulation, data), options = generator(rng, size)
-    data = np.vstack([data, rng.normal([1.2, 2.0], 0.1, (n_signal, 2))])
+    place = backgrounds.falling(rng, 1)[0] + [0.2, 0.4]  # Anywhere, but for the very edges.
+    n_beneath = len(data) * np.exp(-place[1]) * 4 * np.pi * WIDTH**2
+    n_signal = round(strength * (1.5 + np.sqrt(n_beneath)))
+    data = np.vstack([data, rng.normal(place, WIDTH, (n_signal, 2))])
     weights = options["weights"]
     unweighted = backgrounds.falling(rng, round(weights.sum() ** 2 / (weights**2).sum()))
     return (

@@ -13,8 +13,9 @@ from fastpem.fitting.neighbours import neighbourly_order, ranks_of, systematic_c
 from fastpem.fitting.strata import Stratum, repeating_ceiling
 
 _GROUP = 8
-_NEIGHBOURHOOD = 256  # Events: enough to tell how much of the weight cancels.
-_MOST_DILUTION = 4.0  # The sum of |w| over that of w.
+_NEIGHBOURHOOD = 256  # Events: the fewest that tell how much of the weight cancels.
+_EFFECTIVE_NEIGHBOURS = 64
+_MOST_DILUTION = 12.0  # The sum of |w| over that of w.
 _LEAST_GAIN = 1.05  # In the variance of data less simulation.
 _SAFETY = 1.2  # The noise of the weights is estimated, and varies within a stratum.
 _LARGEST_CHANGE = 0.8  # Standard deviations of data less simulation.
@@ -41,7 +42,7 @@ def evened(
         chosen, unit = _choose(weights[members], lightest)
         members = members[chosen]
         if len(members):
-            averaged[members] = _averaged(weights[members], unit)
+            averaged[members] = _averaged(weights[members])
             counts = systematic_counts(averaged[members].clip(min=0) / unit, rng)
             thinned[members] = unit * counts + averaged[members].clip(max=0)
     changed = np.flatnonzero(averaged != weights)
@@ -64,7 +65,8 @@ def _choose(weights: Floats, lightest: float) -> tuple[Flags, float]:
 
     The more a neighbourhood cancels, the heavier its events must be to carry its noise.
     """
-    n_hoods = len(weights) // _NEIGHBOURHOOD
+    effective_size = weights.sum() ** 2 / (weights**2).sum()
+    n_hoods = max(1, int(min(len(weights) / _NEIGHBOURHOOD, effective_size / _EFFECTIVE_NEIGHBOURS)))
     hoods = np.arange(len(weights)) * n_hoods // len(weights)
     net, gross = np.bincount(hoods, weights), np.bincount(hoods, np.abs(weights))
     dilutions = gross / np.maximum(net, 1e-9 * gross)
@@ -80,9 +82,9 @@ def _choose(weights: Floats, lightest: float) -> tuple[Flags, float]:
     return pays & (dilutions <= dilutions[order[best]])[hoods], float(units[best])
 
 
-def _averaged(weights: Floats, unit: float) -> Floats:
-    """Each group's sum, shared among its events of the same sign."""
+def _averaged(weights: Floats) -> Floats:
+    """Each group's sum, shared equally among its events of the same sign."""
     groups = np.arange(len(weights)) // _GROUP
     net = np.bincount(groups, weights)[groups]
-    claims = (weights * np.sign(net)).clip(0, unit)
-    return net * claims / np.maximum(np.bincount(groups, claims), 1e-300)[groups]
+    claims = weights * net > 0
+    return net * claims / np.maximum(np.bincount(groups, claims), 1)[groups]

@@ -55,13 +55,8 @@ class Morpher:
         weights = nominal * factors + terms
         return values, weights / weights.sum()
 
-    def sample(self, morph: Morph, rng: np.random.Generator) -> Sample:
-        """Events of the morphed background, no more than the noise of its sources allows.
-
-        A variation is often the nominal events, shifted. Taking all of both would count each twice.
-        """
-        if not morph.strengths.any():
-            return self.nominal
+    def parts(self, morph: Morph) -> list[tuple[Floats, Floats]]:
+        """The events and weights that each source contributes. All weights together sum to 1."""
         values, weights = self.slid(morph.slid)
         weights *= 1 - morph.shares.sum()
         parts = []
@@ -70,7 +65,16 @@ class Morpher:
                 weights += share * variation.sample.shares
             elif share:
                 parts.append((variation.sample.values, share * variation.sample.shares))
-        parts = [(values, weights), *parts] if weights.sum() > 1e-9 else parts
+        return [(values, weights), *parts] if weights.sum() > 1e-9 else parts
+
+    def sample(self, morph: Morph, rng: np.random.Generator) -> Sample:
+        """Events of the morphed background, no more than the noise of its sources allows.
+
+        A variation is often the nominal events, shifted. Taking all of both would count each twice.
+        """
+        if not morph.strengths.any():
+            return self.nominal
+        parts = self.parts(morph)
         size = self._justified_size(morph)
         chances = np.concatenate(
             [np.full(len(w), min(1.0, size * (w @ w) / w.sum())) for _, w in parts]

@@ -163,7 +163,7 @@ def pool_events(simulation: Sample, data: Floats, rate: Rate, rng: np.random.Gen
     together follow the positive weights."""
     weights = simulation.all_weights * (len(data) / simulation.effective_size)  # Observed events.
     lightest = len(data) / max(_SIMULATED_PER_OBSERVED * len(data), _ALWAYS_SIMULATED)
-    all_strata = stratify(simulation.values, np.abs(weights), lightest)
+    all_strata = stratify(simulation.values, weights, lightest)
     weights = evened(simulation.values, weights, all_strata, lightest, rng)
 
     parts, layers = [], []

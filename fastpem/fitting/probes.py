@@ -42,15 +42,17 @@ class Probes:
         wavelets = np.einsum("pwc,pc->pw", self._wavelets, counts)
         return np.append(wavelets, products[self._pairs]) / weights.sum()
 
-    def covariance(self, values: Floats, chosen: Integers) -> Floats:
-        """Of some probes, in ascending order, over unweighted events."""
+    def covariance(self, values: Floats, weights: Floats, chosen: Integers) -> Floats:
+        """Of some probes, in ascending order. `weights` may be empty."""
         cells, n_wavelets = self._cells(values), self._wavelets[:, :, 0].size
         variables, wavelets = np.divmod(chosen[chosen < n_wavelets], _CELLS - 1)
         first, second = (side[chosen[chosen >= n_wavelets] - n_wavelets] for side in self._pairs)
         powers = self._decorrelated(cells)
         singles = np.take_along_axis(self._wavelets[variables, wavelets], cells[variables], axis=1)
         rows = np.vstack([singles, powers[first] * powers[second]])
-        return np.atleast_2d(np.cov(rows)) + _RIDGE * np.eye(len(chosen))
+        ridge = _RIDGE + len(chosen) / len(values)  # Few events understate some variances.
+        spread = np.cov(rows, aweights=weights if len(weights) else None, ddof=0)
+        return np.atleast_2d(spread) + ridge * np.eye(len(chosen))
 
     def _cells(self, values: Floats) -> Integers:
         return np.array([np.searchsorted(e, x) for e, x in zip(self._edges, values.T, strict=True)])

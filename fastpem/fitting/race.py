@@ -49,7 +49,7 @@ def race(
     heats = replace(problem, likelihood=OneSample(few), size=few.total_weight)
 
     starts = [] if smaller is None else [grown_start(few, smaller, n_components, form, floor, rng)]
-    if thorough or not starts:
+    if thorough or not starts or form.shared:  # A tied covariance is too wide to grow from.
         n_starts = int(np.clip(_RACE_CYCLES / (cycles * len(few.values)), 2, _MOST_STARTS))
         starts.append(fresh_starts(few, n_components, n_starts, form, floor, rng))
     runners = Parameters.join(starts)

@@ -16,7 +16,7 @@ from fastpem.kernels.scan import Grid, best_boxes
 from fastpem.model.mixture import Mixture
 
 _FINE_CELLS = 4096
-_MOST_PAIR_CELLS = 2**21  # Over all pairs.
+_CHEAP_PAIR_CELLS, _MOST_PAIR_CELLS = 2**13, 2**21  # Over all pairs.
 _WIDTHS_PER_BOX = 2.8  # The box that best shows a Gaussian over a flat background.
 _NARROWEST = 1e-4
 _NARROWNESS_COST = 1.0  # Per e-fold of a box's area: there are more small boxes than large ones.
@@ -50,19 +50,16 @@ class _Boxes(NamedTuple):
 
 
 class Scanner:
-    """The pooled events in cells that are even in normal scores, which resolves the tails too."""
+    """The pool in cells that are even in the data's normal scores, which resolves tails too."""
 
     def __init__(self, scores: Floats, chances: Floats, model: Mixture) -> None:
         self._model = model
         n_events, p = scores.shape
-        reach = -ndtri(0.5 / n_events)
-        self._levels = ndtr(np.linspace(-reach, reach, _FINE_CELLS + 1))  # The edges' quantiles.
-        places = self._levels * n_events
-        self.edges = np.array(
-            [np.interp(places, np.arange(n_events) + 0.5, np.sort(column)) for column in scores.T]
-        )
-        self.cells = np.array([self.cell_of(j, scores[:, j]) for j in range(p)], dtype=np.uint16)
         self._chances, self._expected_total = chances, chances.sum()
+        reach = -ndtri(max(0.5 / n_events, 0.125 / max(self._expected_total, 1)))
+        self._levels = ndtr(np.linspace(-reach, reach, _FINE_CELLS + 1))  # The edges' quantiles.
+        self.edges = np.array([_quantiles(column, chances, self._levels) for column in scores.T])
+        self.cells = np.array([self.cell_of(j, scores[:, j]) for j in range(p)], dtype=np.uint16)
         self._class_edges = np.searchsorted(self._levels, _CLASS_LEVELS).clip(max=_FINE_CELLS)
         class_of_cell = np.arange(len(_CLASS_LEVELS) - 1).repeat(np.diff(self._class_edges))
         self._classes = class_of_cell.astype(np.uint8)[self.cells.T].copy()
@@ -75,7 +72,8 @@ class Scanner:
         self._grids = {1: self._grid(singles, n_cells, 1, chances)}
         if p > 1:
             pairs = np.array(list(itertools.combinations(range(p), 2)))
-            most = min(self._expected_total / 4, _MOST_PAIR_CELLS / len(pairs), 64**2)
+            affordable = max(self._expected_total / 4, _CHEAP_PAIR_CELLS / len(pairs))
+            most = min(affordable, 8 * self._expected_total, _MOST_PAIR_CELLS / len(pairs), 64**2)
             n_cells = _power_of_two(np.sqrt(most))
             self._grids[2] = self._grid(pairs, n_cells, n_cells, chances)
 
@@ -178,6 +176,14 @@ class Scanner:
             margins = counts.sum(axis, keepdims=True).clip(min=1e-200)
             counts *= expected.sum(axis, keepdims=True) / margins
         return counts
+
+
+def _quantiles(values: Floats, weights: Floats, levels: Floats) -> Floats:
+    if weights.min() == weights.max():  # A plain sort is much faster.
+        return np.interp(levels * len(values), np.arange(len(values)) + 0.5, np.sort(values))
+    order = values.argsort()
+    middles = weights[order].cumsum() - weights[order] / 2
+    return np.interp(levels * weights.sum(), middles, values[order])
 
 
 def _power_of_two(limit: float) -> int:

@@ -73,7 +73,7 @@ def clipping_ceiling(weights: Floats, n_expected: float) -> float:
 
 
 def stratify(simulated: Floats, weights: Floats, lightest: float) -> list[Stratum]:
-    """Cut along the variables for as long as the sides differ clearly in their `weights` >= 0.
+    """Cut along the variables for as long as the sides differ clearly in their `weights`.
 
     Weights below `lightest` need not be told apart.
     """
@@ -82,8 +82,8 @@ def stratify(simulated: Floats, weights: Floats, lightest: float) -> list[Stratu
         stratum = pending.pop()
         inside = weights[stratum.simulated]
         edge = cut = None
-        if inside.max() > max(lightest, inside.min()):
-            edge = _heavy_edge(simulated, stratum.simulated, inside)
+        if inside.min() < 0 or inside.max() > max(lightest, inside.min()):
+            edge = _heavy_edge(simulated, stratum.simulated, np.abs(inside))
             cut = edge or _best_cut(simulated, stratum.simulated, inside)
         if cut is None:
             done.append(stratum)
@@ -118,9 +118,9 @@ def _best_cut(simulated: Floats, rows: Integers, weights: Floats) -> _Cut | None
     """The cut across which the typical weight, the sum of w^2 over that of w, differs the most."""
     squares = weights**2
     total, total_squares = weights.sum(), squares.sum()
-    noise = ((squares / total_squares - weights / total) ** 2).sum()
-    if total_squares * 1.1 > total * weights.max():
+    if total <= 0 or (weights.min() > 0 and total_squares * 1.1 > total * weights.max()):
         return None  # Thinning wastes little here.
+    noise = ((squares / total_squares - weights / total) ** 2).sum()
     best, best_evidence = None, _LEAST_EVIDENCE
     for column in range(simulated.shape[1]):
         values = simulated[rows, column]
@@ -130,8 +130,8 @@ def _best_cut(simulated: Floats, rows: Integers, weights: Floats) -> _Cut | None
         low = np.bincount(cells, weights, len(cuts) + 1).cumsum()[:-1]
         low_squares = np.bincount(cells, squares, len(cuts) + 1).cumsum()[:-1]
         high, high_squares = total - low, total_squares - low_squares
-        allowed = (low**2 > _FEWEST_EFFECTIVE_EVENTS * low_squares) & (
-            high**2 > _FEWEST_EFFECTIVE_EVENTS * np.maximum(high_squares, 1e-12 * total_squares)
+        allowed = (low * abs(low) > _FEWEST_EFFECTIVE_EVENTS * low_squares) & (
+            high * abs(high) > _FEWEST_EFFECTIVE_EVENTS * np.maximum(high_squares, 1e-12 * total_squares)
         )
         share = (low / total).clip(1e-9, 1 - 1e-9)
         evidence = (

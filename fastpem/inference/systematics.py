@@ -28,8 +28,9 @@ def compare_varied(
     changes = np.array([variation.rate_ratio - 1 for variation in variations.values()])
 
     def allowing(allowed: Integers) -> tuple[Comparison, float]:
-        morph = fit.best(allowed)
-        sample = morpher.sample(morph, np.random.default_rng(stream(nominal.seed, MORPH)))
+        rng = np.random.default_rng(stream(nominal.seed, MORPH))
+        morph = fit.best(allowed, rng)
+        sample = morpher.sample(morph, rng)
         settings = nominal.settings
         if settings.expected_background is not None:
             count, deviation = settings.expected_background
