@@ -1,41 +1,85 @@
-"""The command line."""
+"""The command line: its options, and its errors as one line each."""
 
 import argparse
-import time
-
-import numpy as np
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
 
 import fastpem
+from fastpem.commands import jobs
+from fastpem.commands.demo import demo
+
+_INTERRUPTED = 130  # The shell's code for Ctrl-C.
 
 
-def demo(seed: int) -> None:
-    print("Generating 1,000,000 simulated dijet events, and 30,000 observed ones with a signal.")
-    simulation, data, is_signal = fastpem.datasets.dijets(rng=seed)
-    print("Searching. The first run after installing also compiles, which takes half a minute.\n")
-    started = time.perf_counter()
-    result = fastpem.search(simulation, data, n_toys=200, rng=seed)
-    print(result, end="\n\n")
-
-    found, planted = result.signal, data[is_signal]
-    print(f"{'':<20}{'estimate':>10}{'truth':>10}")
-    print(f"{'signal events':<20}{found.n_signal:>10.0f}{len(planted):>10}")
-    for name in found.selected_variables:
-        low, median, high = np.percentile(planted[name], [15.87, 50, 84.13])
-        component = found.components[0]
-        print(f"{f'{name} location':<20}{component.location[name]:>10.4g}{median:>10.4g}")
-        print(f"{f'{name} width':<20}{component.width[name]:>10.3g}{(high - low) / 2:>10.3g}")
-    print(f"\nThe search took {time.perf_counter() - started:.0f} s.")
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"fastpem: error: {message}. See `{self.prog} --help`.\n")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m fastpem", description=fastpem.__doc__)
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 0")
+    return int(text)
+
+
+def _variation(text: str) -> tuple[str, str]:
+    name, _, source = text.partition("=")
+    return name, source or name
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="fastpem", description=fastpem.__doc__)
+    parser.add_argument("--version", action="version", version=fastpem.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
+
+    command = commands.add_parser("search", help="look for an excess in files of events")
+    command.set_defaults(run=jobs.search)
+    add = command.add_argument
+    add("simulation", help="a ROOT, Parquet, NumPy or CSV file, 'file.root:tree', or a quoted glob")
+    add("data", help="the same, of observed events")
+    add("--variables", nargs="+", required=True, metavar="NAME", help="the columns to search in")
+    add("--weights", metavar="NAME", help="the simulation's column of weights")
+    add("--expected-background", nargs="+", type=float, metavar="N", help="a count, and its sd")
+    add(
+        "--variation",
+        action="append",
+        default=[],
+        type=_variation,
+        metavar="NAME=SOURCE",
+        help="a column of other weights, or a file of other events; may be repeated",
+    )
+    add("--seed", type=_count)
+    add("--toys", type=_count, default=1000, help="the most toys to run (default: 1000)")
+    add("--first-toy", type=_count, help="makes this a shard, which runs all its toys")
+    add("--save", metavar="FILE", help="write the result as JSON")
+    add("--figure", metavar="FILE", help="write the summary figure as PNG, PDF or SVG")
+
+    command = commands.add_parser("merge", help="join the toys of saved shards")
+    command.set_defaults(run=jobs.merge)
+    command.add_argument("results", nargs="+", metavar="FILE")
+    command.add_argument("--save", metavar="FILE", help="write the merged result")
+
+    command = commands.add_parser("show", help="print a saved result")
+    command.set_defaults(run=jobs.show)
+    command.add_argument("file")
+
     command = commands.add_parser("demo", help="find a planted signal in generated events")
-    command.add_argument("--seed", type=int, default=1, help="of the events and the toys")
-    arguments = parser.parse_args()
-    if arguments.seed < 0:
-        parser.error("--seed must be at least 0")
-    demo(arguments.seed)
+    command.set_defaults(run=lambda options: demo(options.seed))
+    command.add_argument("--seed", type=_count, default=1, help="of the events and the toys")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    try:
+        options.run(options)
+    except (ValueError, OSError, ImportError, MemoryError) as error:
+        sys.exit(f"fastpem: error: {' '.join(str(error).splitlines()) or 'out of memory'}")
+    except KeyboardInterrupt as stop:
+        n_toys = len(stop.result.toys) if isinstance(stop, fastpem.Interrupted) else 0
+        print(f"fastpem: stopped after {n_toys:,} toys", file=sys.stderr)
+        sys.exit(_INTERRUPTED)
 
 
 if __name__ == "__main__":

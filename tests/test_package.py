@@ -4,17 +4,17 @@ from pathlib import Path
 
 import pytest
 
-from fastpem.__main__ import demo
+from fastpem.commands.demo import demo
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["report", "inference", "fitting", "model", "events", "kernels"]
+LAYERS = ["commands", "report", "inference", "fitting", "model", "events", "kernels"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_run_one_way(layer):
     forbidden = [f"fastpem.{higher}" for higher in LAYERS[: LAYERS.index(layer)]]
     forbidden += ["numba", "llvmlite"] * (layer != "kernels")
-    for path in (ROOT / "fastpem" / layer).glob("*.py"):
+    for path in (ROOT / "fastpem" / layer).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [getattr(node, "module", ""), *(alias.name for alias in node.names)]

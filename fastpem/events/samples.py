@@ -1,17 +1,25 @@
 """A weighted sample of events, ready to be fitted."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpem.arrays import Floats
-from fastpem.events.tables import Table, Variable, as_numbers
+from fastpem.events.columns import Variable
 from fastpem.kernels.layout import ABSENT
 
 WeightsLike: TypeAlias = ArrayLike | str | None
+
+
+class Origin(NamedTuple):
+    """The user's events, of which a sample may hold only some."""
+
+    n_events: int = 0
+    effective_size: float = 0.0
+    weight_column: str | None = None
+    weight_sum: float | None = None  # If weights were given.
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +30,7 @@ class Sample:
     weights: Floats
     variables: tuple[Variable, ...]
     by_position: bool  # The variables are all the columns of a bare array.
-    weight_column: str | None = None
-    weight_sum: float | None = None  # Of the user's own weights, if any were given.
+    origin: Origin = Origin()  # noqa: RUF009 (it is immutable)
 
     @property
     def all_weights(self) -> Floats:
@@ -44,41 +51,6 @@ class Sample:
         return None if self.by_position else self.variables
 
 
-def read_sample(table: Table, variables: Sequence[Variable], weights: WeightsLike = None) -> Sample:
-    values = table.matrix(variables, len(variables))
-    require_events(len(values), table.role)
-    by_position = table.is_bare and tuple(variables) == table.names
-    sample = Sample(values, ABSENT, tuple(variables), by_position)
-    return sample if weights is None else with_weights(sample, table, weights)
-
-
-def read_like(table: Table, model: Sample) -> Sample:
-    """Unweighted events in the variables of another sample."""
-    values = table.matrix(model.names, len(model.variables))
-    require_events(len(values), table.role)
-    return Sample(values, ABSENT, model.variables, model.by_position)
-
-
-def with_weights(
-    sample: Sample, table: Table, weights: ArrayLike | str, what: str = "`weights`"
-) -> Sample:
-    """The sample with weights from an array, or from a column of its `table`."""
-    is_column = isinstance(weights, str)
-    column = table.column(weights) if isinstance(weights, str) else np.asanyarray(weights)
-    if column.shape != (len(sample.values),):
-        raise ValueError(
-            f"{what} has shape {column.shape}, but there are {len(sample.values):,} events in "
-            f"{table.role}. Give one weight per event, or the name of a column."
-        )
-    numbers = as_numbers(column, what)
-    return replace(
-        sample,
-        weights=effective_weights(numbers),
-        weight_column=str(weights) if is_column else None,
-        weight_sum=float(numbers.sum()),
-    )
-
-
 def require_events(n_events: int, role: str) -> None:
     if n_events < 2:
         raise ValueError(
@@ -94,10 +66,14 @@ def effective_weights(weights: Floats) -> Floats:
         return ABSENT
     scaled = weights / (max(high, -low) or 1.0)
     total, squares = scaled.sum(), np.einsum("i,i", scaled, scaled)
-    if total <= 0 or total**2 < squares:
-        raise ValueError(
-            f"The weights sum to {weights.sum():g}, which is less than one effective event: they "
-            "are zero, or negative weights cancel the rest. Check their sign, or add events."
-        )
+    require_net_weight(total, squares, weights.sum())
     scaled *= total / squares
     return scaled
+
+
+def require_net_weight(total: float, squares: float, as_given: float) -> None:
+    if total <= 0 or total**2 < squares:
+        raise ValueError(
+            f"The weights sum to {as_given:g}, which is less than one effective event: they "
+            "are zero, or negative weights cancel the rest. Check their sign, or add events."
+        )

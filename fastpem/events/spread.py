@@ -1,12 +1,14 @@
 """Where each variable lies and how wide it is, which makes fits free of units."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fastpem.arrays import Floats
+from fastpem.events.columns import LARGEST_VALUE, Variable
 from fastpem.events.samples import Sample
-from fastpem.events.tables import LARGEST_VALUE, Variable
 
 _GLANCE = 2048  # Events that are enough for a rough scale.
 _CHUNK = 2**18
@@ -44,19 +46,27 @@ def robust_spread(sample: Sample) -> Spread:
     return Spread(*np.array(figures).T.copy())
 
 
-def mean_and_deviation(sample: Sample) -> tuple[Floats, Floats]:
-    """The weighted mean and standard deviation of each variable."""
+def sum_of_powers(values: Floats, weights: Floats, origin: Floats, power: int) -> Floats:
+    total, step = np.zeros(len(origin)), max(1, _CHUNK // len(origin))
+    for start in range(0, len(values), step):
+        terms = (values[start : start + step] - origin) ** power
+        shares = weights[start : start + step] if len(weights) else np.ones(len(terms))
+        total += np.einsum("n,np->p", shares, terms)
+    return total
 
-    def average(origin: Floats, power: int) -> Floats:
-        total = np.zeros(len(origin))
-        step = max(1, _CHUNK // len(origin))
-        for start in range(0, len(sample.values), step):
-            terms = (sample.values[start : start + step] - origin) ** power
-            if len(sample.weights):
-                terms *= sample.weights[start : start + step, None]
-            total += terms.sum(axis=0)
-        return total / sample.effective_size
 
+def average_powers(sample: Sample, origin: Floats, power: int) -> Floats:
+    return sum_of_powers(sample.values, sample.weights, origin, power) / sample.effective_size
+
+
+def mean_and_deviation(
+    sample: Sample, average: Callable[[Floats, int], Floats] | None = None
+) -> tuple[Floats, Floats]:
+    """The weighted mean and standard deviation of each variable.
+
+    `average` takes the place of `average_powers` if the sample stands for more events.
+    """
+    average = average or partial(average_powers, sample)
     mean = sample.values[0] + average(sample.values[0], 1)
     variances = average(mean, 2)
     for name, variance in zip(sample.variables, variances, strict=True):

@@ -1,110 +1,233 @@
-"""One adapter from users' arrays and tables to a checked float64 matrix."""
+"""One adapter from users' arrays, tables and files to checked float64 numbers."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import narwhals
 import numpy as np
 
 from fastpem.arrays import Floats
+from fastpem.events.columns import (
+    Variable,
+    as_numbers,
+    flat_array,
+    flaw_of,
+    interleave,
+    is_in_range,
+    listed,
+    require_name,
+    require_numeric,
+)
+from fastpem.events.files import Files, Piece, names_files, read_ahead
 
-Variable: TypeAlias = str | int  # A column's name, or its position in a bare array.
-EventsLike: TypeAlias = Any  # An array, a structured array, a dict of columns or a data frame.
+EventsLike: TypeAlias = Any  # An array, a table of any of the usual libraries, or paths.
 
-LARGEST_VALUE = 1e60  # Squared distances must not overflow.
+_PART_VALUES = 2**22
+
+
+class Part(NamedTuple):
+    """Some rows of a table, which need not have been read. Messages count from `first_row`."""
+
+    source: Any
+    role: str
+    first_row: int
+    n_rows: int
+
+    def opened(self, names: Sequence[Variable]) -> "Table":
+        source = self.source
+        if isinstance(source, Piece):
+            source = dict(zip(names, source.read(names), strict=True))
+        return MemoryTable(source, self.role, self.first_row)
 
 
 class Table:
     """A user's events, by column. `role` is what error messages call them."""
 
-    def __init__(self, events: EventsLike, role: str) -> None:
-        self.role = role
-        self.is_flat = False  # A bare array of one dimension.
-        self._source, self._array = events, None
-        self._columns = narwhals.from_native(events, eager_only=True, pass_through=True)
-        self.names: tuple[Variable, ...]
+    role: str
+    names: tuple[Variable, ...]
+    is_bare: bool  # The columns have positions only.
+    is_flat = False  # A bare array of one dimension.
+    is_lazy = True  # The events are not in memory.
+
+    def parts(self, names: Sequence[Variable]) -> list[Part]:
+        """All rows, in order. Raises unless the table has these columns."""
+        raise NotImplementedError
+
+    def is_numeric(self, name: Variable) -> bool:
+        return True
+
+    def holds(self, name: Variable, values: object) -> bool:
+        """Whether a column is these very values."""
+        return False
+
+    def n_rows(self, names: Sequence[Variable]) -> int:
+        return sum(part.n_rows for part in self.parts(names))
+
+    def column(self, name: Variable) -> Floats:
+        """One column, checked."""
+        return self.matrix([name])[:, 0]
+
+    def matrix(self, names: Sequence[Variable]) -> Floats:
+        """The events as (n, p), checked."""
+        parts = self.parts(names)
+        values, end = np.empty((sum(part.n_rows for part in parts), len(names))), 0
+        for rows in read_ahead(lambda part: computed(part).opened(names).matrix(names), parts):
+            values[end : end + len(rows)] = rows
+            end += len(rows)
+        return values
+
+    def matching(self, variables: Sequence[Variable] | None, n_variables: int) -> list[Variable]:
+        """The columns that stand for a model's variables. Without names, all do, in order."""
+        named_in_bare = self.is_bare and any(isinstance(name, str) for name in variables or ())
+        if variables is not None and not named_in_bare:
+            return list(variables)
+        if len(self.names) != n_variables:
+            raise ValueError(
+                f"Expected {n_variables} columns in {self.role}, one for each variable"
+                f"{f' of {list(variables)}' if variables else ''}, but found "
+                f"{len(self.names)}. Events go in rows and variables in columns."
+            )
+        return list(self.names)
+
+
+class MemoryTable(Table):
+    """An array, which may be mapped from a file, or columns by name."""
+
+    def __init__(self, events: EventsLike, role: str, first_row: int = 0) -> None:
+        self.role, self._first_row, self._array = role, first_row, None
+        self._columns = narwhals.from_native(events, pass_through=True)
+        self.is_lazy = isinstance(events, np.memmap)
+        if isinstance(self._columns, narwhals.LazyFrame):
+            raise ValueError(
+                f"Expected {role} as events, but got a lazy {type(events).__name__}. Collect it, "
+                "or pass its files or a Dask array."
+            )
         if isinstance(self._columns, narwhals.DataFrame):
             self.names = tuple(self._columns.columns)
-        elif isinstance(events, Mapping):
-            self.names = tuple(events)
-        elif isinstance(events, np.ndarray) and events.dtype.names:
-            self.names = events.dtype.names
+        elif names := _column_names(events):
+            self.names = tuple(names)
         else:
             self._array = _as_rows(events, role)
             self.names = tuple(range(self._array.shape[1]))
             self.is_flat = np.ndim(events) == 1
+        self.is_bare = self._array is not None
 
-    @property
-    def is_bare(self) -> bool:
-        """Whether the columns have positions only."""
-        return self._array is not None
+    def parts(self, names: Sequence[Variable]) -> list[Part]:
+        columns = self._numeric_columns(names)
+        n_rows, step = len(columns[0]), max(1, _PART_VALUES // len(names))
 
-    def lends(self, values: Floats) -> bool:
-        """Whether some values are the user's own memory, which the user may change."""
-        return isinstance(self._source, np.ndarray) and np.may_share_memory(values, self._source)
+        def rows(start: int) -> Any:
+            if self._array is not None:
+                return self._array[start : start + step]
+            return {name: x[start : start + step] for name, x in zip(names, columns, strict=True)}
+
+        starts = range(0, max(n_rows, 1), step)
+        return [Part(rows(start), self.role, start, min(step, n_rows - start)) for start in starts]
 
     def is_numeric(self, name: Variable) -> bool:
-        if isinstance(self._columns, narwhals.DataFrame):
+        if isinstance(self._columns, narwhals.DataFrame):  # Converting text would be slow.
             kind = self._columns.get_column(name).dtype  # type: ignore[arg-type]
-            return kind.is_numeric() or kind == narwhals.Boolean
-        column = self._raw_column(name)
-        if column.dtype == object and len(column):  # Such as a list of numbers with a None.
-            return isinstance(column.flat[0], int | float | np.number | None)
-        return column.ndim == 1 and column.dtype.kind in "biuf"
+            if kind != narwhals.Object:
+                return kind.is_numeric() or kind == narwhals.Boolean
+        return flaw_of(self._raw_column(name)) is None
 
     def holds(self, name: Variable, values: object) -> bool:
-        """Whether a column is these very values."""
         column, other = self._raw_column(name), np.atleast_1d(np.asarray(values))
         return np.array_equal(column[:8], other[:8]) and np.array_equal(column, other)
 
-    def column(self, name: Variable) -> Floats:
-        """One column, checked."""
-        if name not in self.names:
-            raise ValueError(
-                f"There is no column {name!r} in {self.role}. Its columns are {list(self.names)}."
-            )
-        if not self.is_numeric(name):
-            raise ValueError(
-                f"Column {name!r} of {self.role} does not hold one number per event. "
-                "Convert it, or leave it out with `variables=`."
-            )
-        return as_numbers(self._raw_column(name), f"Column {name!r} of {self.role}")
-
-    def matrix(self, variables: Sequence[Variable] | None, n_variables: int) -> Floats:
-        """The events as (n, p); None takes all columns. A clean array is not copied."""
-        named_in_bare = self.is_bare and any(isinstance(name, str) for name in variables or ())
-        if variables is None or named_in_bare:
-            if len(self.names) != n_variables:
-                raise ValueError(
-                    f"Expected {n_variables} columns in {self.role}, one for each variable"
-                    f"{f' of {list(variables)}' if variables else ''}, but found "
-                    f"{len(self.names)}. Events go in rows and variables in columns."
-                )
-            variables = self.names
-        if self._array is not None and tuple(variables) == self.names and _is_plain(self._array):
+    def matrix(self, names: Sequence[Variable]) -> Floats:
+        """A clean array is not copied."""
+        columns = self._numeric_columns(names)
+        if self._array is not None and tuple(names) == self.names and _is_plain(self._array):
             values = np.require(self._array, np.float64, ["C", "A", "E"])
-            if _is_in_range(values):
-                return values
-        values = np.empty((len(self.column(variables[0])), len(variables)))
-        for index, name in enumerate(variables):
-            column = self.column(name)
-            if len(column) != len(values):
-                raise ValueError(
-                    f"Column {name!r} of {self.role} has {len(column):,} rows, but column "
-                    f"{variables[0]!r} has {len(values):,}. Each needs one row per event."
-                )
-            values[:, index] = column
+        else:
+            values = np.empty((len(columns[0]), len(names)))
+            plain = [
+                x if _is_plain(x) else self._checked(n, x)
+                for n, x in zip(names, columns, strict=True)
+            ]
+            interleave(plain, list(values.T))
+        if not is_in_range(values):
+            for name, column in zip(names, columns, strict=True):
+                self._checked(name, column)
         return values
+
+    def _checked(self, name: Variable, column: np.ndarray) -> Floats:
+        return as_numbers(column, f"Column {name!r} of {self.role}", self._first_row)
+
+    def _numeric_columns(self, names: Sequence[Variable]) -> list[np.ndarray]:
+        columns: list[np.ndarray] = []
+        for name in names:
+            require_name(name, self.names, self.role)
+            columns.append(self._raw_column(name))
+            require_numeric(columns[-1], name, self.role)
+            if len(columns[-1]) != len(columns[0]):
+                raise ValueError(
+                    f"Column {name!r} of {self.role} has {len(columns[-1]):,} rows, but column "
+                    f"{names[0]!r} has {len(columns[0]):,}. Each needs one row per event."
+                )
+        return columns
 
     def _raw_column(self, name: Any) -> np.ndarray:
         if self._array is not None:
             return self._array[:, name]
         if isinstance(self._columns, narwhals.DataFrame):
             return self._columns.get_column(name).to_numpy()
-        try:
-            return np.atleast_1d(np.asanyarray(self._columns[name]))
-        except ValueError:  # Rows of different lengths.
-            return np.empty((0, 0))
+        return flat_array(self._columns[name])
+
+
+class FileTable(Table):
+    def __init__(self, paths: Any, role: str) -> None:
+        self.role, self._files = role, Files(paths)
+        self.names = self._files.names
+        self.is_bare = all(isinstance(name, int) for name in self.names)
+
+    def parts(self, names: Sequence[Variable]) -> list[Part]:
+        return [
+            Part(piece, repr(str(piece.file.path)), piece.first_row, piece.n_rows)
+            for piece in self._files.pieces(names)
+        ]
+
+
+class DaskTable(Table):
+    def __init__(self, array: Any, role: str) -> None:
+        if np.isnan(array.shape).any():  # As after a selection.
+            array = array.copy().compute_chunk_sizes()
+        self.role, self._array = role, array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
+        self._empty = MemoryTable(np.empty((0, *array.shape[1:]), array.dtype), role)
+        self.names, self.is_bare = self._empty.names, self._empty.is_bare
+        self.is_flat = self._empty.is_flat
+
+    def parts(self, names: Sequence[Variable]) -> list[Part]:
+        self._empty.parts(names)
+        sizes, blocks = self._array.chunks[0], self._array.to_delayed().ravel()
+        starts = np.cumsum((0, *sizes)).tolist()
+        return [Part(b, self.role, *rows) for b, *rows in zip(blocks, starts, sizes, strict=False)]
+
+    def is_numeric(self, name: Variable) -> bool:
+        return self._empty.is_numeric(name)
+
+    def holds(self, name: Variable, values: Any) -> bool:
+        if self.is_flat or np.shape(values) != self._array.shape[:1]:
+            return False
+        column = self._array[:, name] if self.is_bare else self._array[name]
+        return bool((column[:8] == values[:8]).all() and (column == values).all())
+
+
+def open_table(events: EventsLike, role: str) -> Table:
+    if names_files(events):
+        return FileTable(events, role)
+    if is_dask(events) and hasattr(events, "chunks"):
+        return DaskTable(events, role)
+    return MemoryTable(events, role)
+
+
+def is_dask(thing: object) -> bool:
+    return type(thing).__module__.startswith("dask") and hasattr(thing, "compute")
+
+
+def computed(part: Part) -> Part:
+    return part._replace(source=part.source.compute()) if is_dask(part.source) else part
 
 
 def choose_variables(
@@ -114,7 +237,7 @@ def choose_variables(
     weight_columns = [given for given in weights if isinstance(given, str)]
     weight_arrays = [w for w in weights if w is not None and not isinstance(w, str)]
     if variables is not None:
-        chosen = _listed(variables)
+        chosen = listed(variables, "variables")
         for table in tables[:1]:
             if table.is_bare and not set(chosen) <= set(table.names):
                 raise ValueError(
@@ -125,6 +248,11 @@ def choose_variables(
             if name in chosen:
                 raise ValueError(f"{name!r} holds the weights. Take it out of `variables`.")
         return chosen
+    if any(isinstance(table, FileTable) for table in tables):
+        raise ValueError(
+            "With files, `variables` must name the columns to use, so that a run or event number "
+            "cannot fake a signal."
+        )
     first, *others = tables
     for other in others:
         if first.is_bare != other.is_bare or (first.is_bare and first.names != other.names):
@@ -149,31 +277,13 @@ def choose_variables(
     return chosen
 
 
-def as_numbers(column: np.ndarray, what: str) -> Floats:
-    """A column as float64, or an error that names its first bad row."""
-    try:
-        values = np.asarray(np.ma.getdata(column), dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{what} holds something other than numbers ({error}).") from None
-    if np.ma.is_masked(column):
-        row, fault = np.argmax(np.ma.getmaskarray(column)), "a masked value"
-    elif _is_in_range(values):
-        return values
-    else:
-        row = np.argmin(np.abs(values) <= LARGEST_VALUE)
-        fault = "a missing value (NaN)" if np.isnan(values[row]) else f"the value {values[row]}"
-    raise ValueError(
-        f"{what} has {fault} in row {row}, counting from 0. Values must be finite and within "
-        f"±{LARGEST_VALUE:g}: drop such events, or fill in a number."
-    )
-
-
-def _listed(variables: Any) -> tuple[Variable, ...]:
-    names = [variables] if isinstance(variables, str | int | np.integer) else variables
-    chosen = tuple(name.item() if isinstance(name, np.generic) else name for name in names)
-    if not chosen or len(set(chosen)) < len(chosen):
-        raise ValueError(f"`variables` must name one column or more, each once: got {chosen}.")
-    return chosen
+def _column_names(events: EventsLike) -> Sequence[Variable] | None:
+    if isinstance(events, Mapping):
+        return tuple(events)
+    if isinstance(events, np.ndarray):
+        return events.dtype.names
+    # Of Awkward's records, or of Arrow's record batch.
+    return getattr(events, "fields", None) or getattr(events, "column_names", None)
 
 
 def _as_rows(events: EventsLike, role: str) -> np.ndarray:
@@ -182,15 +292,10 @@ def _as_rows(events: EventsLike, role: str) -> np.ndarray:
         found = f"an array of shape {array.shape}" if array.ndim else type(events).__name__
         raise ValueError(
             f"Expected {role} as an array of shape (events, variables), a structured array, "
-            f"a dict of columns or a data frame, but got {found}."
+            f"a dict of columns, a data frame or paths, but got {found}."
         )
     return array[:, None] if array.ndim == 1 else array
 
 
 def _is_plain(array: np.ndarray) -> bool:
     return array.dtype.kind in "biuf" and not np.ma.is_masked(array)
-
-
-def _is_in_range(values: Floats) -> bool:
-    # A NaN fails both comparisons, and neither needs a temporary array.
-    return not values.size or bool(values.max() <= LARGEST_VALUE and values.min() >= -LARGEST_VALUE)

@@ -1,13 +1,17 @@
-"""Systematic variations of a simulation, read from what the user declares."""
+"""A simulation and its systematic variations, read from what the user declares."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastpem.events.samples import Sample, read_like, with_weights
-from fastpem.events.tables import Table
+from fastpem.events.chunks import Weighting
+from fastpem.events.columns import Variable
+from fastpem.events.files import names_files
+from fastpem.events.samples import Sample, WeightsLike
+from fastpem.events.sampling import Budget, read_like, read_samples
+from fastpem.events.tables import MemoryTable, Table, open_table
 
 VariationsLike: TypeAlias = Mapping[str, Any] | None
 
@@ -21,10 +25,7 @@ class Variation:
     rate_ratio: float  # Its total over the nominal one.
 
 
-def read_variations(
-    declared: VariationsLike, nominal: Sample, table: Table | None
-) -> dict[str, Variation]:
-    """`table` holds the nominal events, unless a Background brought them."""
+def checked_variations(declared: VariationsLike) -> dict[str, Any]:
     if declared is None:
         return {}
     if not isinstance(declared, Mapping) or not all(isinstance(name, str) for name in declared):
@@ -37,63 +38,102 @@ def read_variations(
             f"Found {len(declared):,} variations, but the limit is {MOST_VARIATIONS}. "
             "Keep those that change the variables' distribution the most."
         )
+    return dict(declared)
+
+
+def reweightings(declared: dict[str, Any], table: Table) -> dict[str, Weighting]:
+    """Those variations that are other weights for the events of the nominal table."""
     return {
-        name: _read(given, f"the variation {name!r}", nominal, table)
+        name: Weighting(given, f"The variation {name!r}")
         for name, given in declared.items()
+        if _is_weights(given, name, table)
     }
 
 
-def weights_among(declared: VariationsLike) -> list[Any]:
-    """The variations that may be columns of the nominal table, which are then no variables."""
-    givens = declared.values() if isinstance(declared, Mapping) else ()
-    return [given for given in givens if isinstance(given, str) or _is_column(given)]
+def read_varied(
+    table: Table,
+    variables: Sequence[Variable],
+    weights: WeightsLike,
+    declared: dict[str, Any],
+    budget: Budget,
+) -> tuple[Sample, dict[str, Variation]]:
+    """The nominal sample and its variations."""
+    others = reweightings(declared, table)
+    nominal, *samples = read_samples(
+        table, variables, [Weighting(weights), *others.values()], budget
+    )
+    reweighted = dict(zip(others, samples, strict=True))
+    return nominal, _variations(nominal, weights, declared, reweighted, budget)
 
 
-def _is_column(given: Any) -> bool:
-    is_series = isinstance(given, list) or len(getattr(given, "shape", ())) == 1
-    return is_series and np.ndim(given) == 1 and np.asarray(given[:1]).dtype.names is None
-
-
-def _read(given: Any, role: str, nominal: Sample, table: Table | None) -> Variation:
-    n_events = len(nominal.values)
-    nominal_sum = n_events if nominal.weight_sum is None else nominal.weight_sum
-    if _is_weights(given, role, nominal, table):
-        source = table or Table(nominal.values, "the simulation")
-        sample = with_weights(nominal, source, given, f"The weights of {role}")
-        return Variation(sample, True, (sample.weight_sum or 0.0) / nominal_sum)
-
-    events, weights = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
-    other = Table(events, role)
-    sample = read_like(other, nominal)
-    weights = nominal.weight_column if weights is None else weights
-    if weights is not None:
-        sample = with_weights(sample, other, weights, f"The weights of {role}")
-        return Variation(sample, False, (sample.weight_sum or 0.0) / nominal_sum)
-    if len(nominal.weights):
-        if len(sample.values) != n_events:
+def vary_sample(nominal: Sample, declared: dict[str, Any], budget: Budget) -> dict[str, Variation]:
+    """Variations of a sample whose table is gone, as a Background's is."""
+    table = MemoryTable(nominal.values, "the simulation")
+    table.is_bare = nominal.by_position
+    others = reweightings(declared, table)
+    is_whole = len(nominal.values) == nominal.origin.n_events
+    for name, (given, _) in others.items():
+        if isinstance(given, str) or not is_whole:
             raise ValueError(
-                f"The simulation has weights, but {role} has none, and other rows. "
-                "Give it as a pair, (sample, weights)."
+                f"The variation {name!r} needs columns or rows that a Background does not keep. "
+                "Pass the simulation itself in its place."
             )
-        sample = replace(sample, weights=nominal.weights)
-    return Variation(sample, False, 1.0)
+    samples = read_like(table, nominal, list(others.values())) if others else []
+    weights = nominal.origin.weight_column or (nominal.weights if len(nominal.weights) else None)
+    return _variations(nominal, weights, declared, dict(zip(others, samples, strict=True)), budget)
 
 
-def _is_weights(given: Any, role: str, nominal: Sample, table: Table | None) -> bool:
-    if isinstance(given, str):
-        if table is None:
+def _variations(
+    nominal: Sample,
+    weights: WeightsLike,
+    declared: dict[str, Any],
+    reweighted: dict[str, Sample],
+    budget: Budget,
+) -> dict[str, Variation]:
+    total = nominal.origin.weight_sum or nominal.origin.n_events
+    variations = {}
+    for name, given in declared.items():
+        if name in reweighted:
+            sample, has_rate = reweighted[name], True
+        else:
+            sample, has_rate = _other_events(given, name, nominal, weights, budget)
+        ratio = (sample.origin.weight_sum or 0.0) / total if has_rate else 1.0
+        variations[name] = Variation(sample, name in reweighted, ratio)
+    return variations
+
+
+def _other_events(
+    given: Any, name: str, nominal: Sample, weights: WeightsLike, budget: Budget
+) -> tuple[Sample, bool]:
+    """A variation's own events, and whether they have weights of their own, to give a rate."""
+    is_pair = isinstance(given, tuple) and len(given) == 2
+    events, own = given if is_pair else (given, weights if isinstance(weights, str) else None)
+    table = open_table(events, f"the variation {name!r}")
+    if own is None and weights is not None:  # The nominal events, changed, keep their weights.
+        columns = table.matching(nominal.names, len(nominal.variables))
+        if table.n_rows(columns) != np.shape(weights)[0]:
             raise ValueError(
-                f"A Background keeps no other columns, so {role} cannot be the column {given!r}. "
-                "Give its weights as an array."
+                f"The simulation has weights, but the variation {name!r} has none, and other "
+                "rows. Give it as a pair, (sample, weights)."
             )
-        return True
-    if not _is_column(given):
+    weighting = Weighting(weights if own is None else own, f"The weights of {name!r}")
+    return read_like(table, nominal, [weighting], budget)[0], own is not None
+
+
+def _is_weights(given: Any, name: str, table: Table) -> bool:
+    if isinstance(given, str):  # Else a path.
+        return given in table.names or not set(given) & set("./*")
+    is_series = isinstance(given, list) or getattr(given, "ndim", 0) == 1
+    if not is_series or names_files(given) or np.ndim(given) != 1:
         return False
-    if not nominal.by_position or len(nominal.variables) > 1:
+    if np.asarray(given[:1]).dtype.names:
+        return False
+    if not table.is_bare or len(table.names) > 1:
         return True
-    if len(given) == len(nominal.values) and (table is None or table.is_flat):
+    is_as_long = len(given) == table.n_rows(table.names)
+    if is_as_long and table.is_flat:
         raise ValueError(
-            f"With a simulation that is one bare column, {role} could be weights or events. "
-            "Give events in the shape (n, 1), and weights as the pair (simulation, weights)."
+            f"With a simulation that is one flat array, the variation {name!r} could be weights or "
+            "events. Give events the shape (n, 1), as with events[:, None]."
         )
-    return len(given) == len(nominal.values)
+    return is_as_long

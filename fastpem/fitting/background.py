@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import get_args
+from functools import partial
+from typing import Any, get_args
 
 import numpy as np
 
 from fastpem.arrays import Floats, Integers, RandomSource
-from fastpem.events.samples import Sample, WeightsLike, read_sample
+from fastpem.events.chunks import Weighting, for_each_event
+from fastpem.events.columns import Variable
+from fastpem.events.samples import Sample, WeightsLike
+from fastpem.events.sampling import Budget, read_samples, read_values
 from fastpem.events.spread import mean_and_deviation, robust_spread
-from fastpem.events.tables import EventsLike, Table, Variable, choose_variables
+from fastpem.events.tables import EventsLike, Table, choose_variables, open_table
 from fastpem.fitting.goodness import UNCHECKED, GoodnessOfFit, goodness_of_fit, hold_out
 from fastpem.fitting.independence import structured_variables
 from fastpem.fitting.likelihood import OneSample
@@ -60,7 +64,8 @@ class Settings:
 class Background(Printable):
     """The density of simulated events: a mixture of their transformed variables.
 
-    It keeps the events too, since a search measures an excess against them.
+    It keeps the events too, or a fair share of very many, since a search measures an excess
+    against them.
     """
 
     fit: MixtureFit  # Of the transformed variables.
@@ -80,21 +85,32 @@ class Background(Printable):
     @property
     def n_fitted(self) -> float:
         """About how many effective events the mixture has seen."""
-        return min(self.simulation.effective_size, _most_fitted(self.simulation))
+        return min(self.simulation.origin.effective_size, _most_fitted(self.simulation))
 
     def logpdf(self, events: EventsLike) -> Floats:
         """The log-density in the user's units: (n,). A tied value counts by its probability."""
-        values = self.read(events, "the events")
-        scores = self.transform.forward(values)
-        return self.mixture.logpdf(scores) + self.transform.log_jacobian(values)
+        density = partial(_log_density, self.transform, self.mixture)
+        return for_each_event(density, events, self.simulation.names, len(self.variables))
 
     def sample(self, n_events: int, *, rng: RandomSource = None) -> Floats:
         """Draw events in the user's units: (n_events, p)."""
         return self.transform.inverse(self.mixture.sample(n_events, rng=rng))
 
-    def read(self, events: EventsLike, role: str) -> Floats:
+    def read_data(self, data: EventsLike) -> Floats:
         """This background's variables from any table, checked: (n, p)."""
-        return Table(events, role).matrix(self.simulation.names, len(self.variables))
+        return read_values(open_table(data, "the data"), self.simulation)
+
+    def require_events(self) -> Sample:
+        if not len(self.simulation.values):
+            raise ValueError(
+                "This background was saved as part of a result, and so without its events. Pass "
+                "the simulation in its place, or save the Background on its own."
+            )
+        return self.simulation
+
+
+def _log_density(transform: Transform, mixture: Mixture, values: Floats) -> Floats:
+    return mixture.log_density(transform.forward(values)) + transform.log_jacobian(values)
 
 
 def fit_background(
@@ -106,40 +122,49 @@ def fit_background(
     covariance: FormName = "full",
     transform: TransformName = "normal_scores",
     penalty: PenaltyChoice = "auto",
+    executor: Any = None,
     rng: RandomSource = None,
     progress: bool | None = None,
 ) -> Background:
     """Learn a transform from simulated events, and fit a mixture to the transformed variables.
 
     `penalty="auto"` removes from the mixture the variables that need none: those that the
-    transform has made independent and N(0, 1).
+    transform has made independent and N(0, 1). A Dask client as `executor` reads files on its
+    workers.
     """
     settings = Settings.checked(covariance, transform, penalty)
-    sample = read_simulation(Table(simulation, "the simulation"), variables, weights)
+    generator = np.random.default_rng(rng)
+    sample = read_simulation(simulation, variables, weights, generator, executor=executor)
     settings = replace(settings, counts=component_counts(n_components, len(sample.values)))
     with progress_bar(progress, "Fitting the background", "passes") as bar:
-        return learn_background(sample, settings, np.random.default_rng(rng), bar.update)
+        return learn_background(sample, settings, generator, bar.update)
 
 
 def read_simulation(
-    table: Table,
+    simulation: EventsLike,
     variables: Sequence[Variable] | None,
     weights: WeightsLike,
-    data: Table | None = None,
-    other_weights: Sequence[object] = (),
+    rng: np.random.Generator,
+    *others: Table,
+    executor: Any = None,
 ) -> Sample:
-    """The simulation in the variables that it shares with the data, in an array of our own."""
-    tables = [table, data] if data else [table]
-    chosen = choose_variables(tables, variables, weights, *other_weights)
+    """As much of the simulation as a background keeps, in the variables shared with `others`."""
+    table = open_table(simulation, "the simulation")
+    chosen = background_variables([table, *others], variables, weights)
+    budget = Budget.by_memory(len(chosen), rng, executor)
+    return read_samples(table, chosen, [Weighting(weights)], budget)[0]
+
+
+def background_variables(
+    tables: Sequence[Table], variables: Sequence[Variable] | None, *weights: object
+) -> tuple[Variable, ...]:
+    chosen = choose_variables(tables, variables, *weights)
     if len(chosen) > MOST_VARIABLES:
         raise ValueError(
             f"Found {len(chosen):,} variables, but a background takes at most {MOST_VARIABLES}. "
             "Check that events are rows and variables are columns, or choose with `variables=`."
         )
-    sample = read_sample(table, chosen, weights)
-    if table.lends(sample.values):
-        return replace(sample, values=sample.values.copy())
-    return sample
+    return chosen
 
 
 def learn_background(
@@ -209,6 +234,8 @@ def fit_scores(
     if few is not scores:
         problem = score_problem(scores, settings.form, sample.variables, on_pass)
     selection = finish(problem, models, problem.rough._replace(max_iter=400))
+    if few is not scores:  # BICs compare only on the same events.
+        selection = selection._replace(candidates=tuple(model.candidate for model in models))
     mixture = Mixture.from_parameters(selection.model.parameters)
     return MixtureFit.of(selection, mixture, sample.variables), goodness
 

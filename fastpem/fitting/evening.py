@@ -66,7 +66,9 @@ def _choose(weights: Floats, lightest: float) -> tuple[Flags, float]:
     The more a neighbourhood cancels, the heavier its events must be to carry its noise.
     """
     effective_size = weights.sum() ** 2 / (weights**2).sum()
-    n_hoods = max(1, int(min(len(weights) / _NEIGHBOURHOOD, effective_size / _EFFECTIVE_NEIGHBOURS)))
+    n_hoods = max(
+        1, int(min(len(weights) / _NEIGHBOURHOOD, effective_size / _EFFECTIVE_NEIGHBOURS))
+    )
     hoods = np.arange(len(weights)) * n_hoods // len(weights)
     net, gross = np.bincount(hoods, weights), np.bincount(hoods, np.abs(weights))
     dilutions = gross / np.maximum(net, 1e-9 * gross)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fastpem.arrays import Floats
-from fastpem.events.tables import Variable
+from fastpem.events.columns import Variable
 from fastpem.kernels.layout import Events
 from fastpem.model.mixture import Mixture
 

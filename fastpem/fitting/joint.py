@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from fastpem.arrays import Floats, RandomSource
+from fastpem.events.columns import Variable
 from fastpem.events.samples import WeightsLike
-from fastpem.events.tables import EventsLike, Table, Variable
+from fastpem.events.tables import EventsLike, open_table
 from fastpem.fitting.background import (
     Background,
     Settings,
@@ -30,7 +31,7 @@ from fastpem.fitting.selection import (
     models_from,
 )
 from fastpem.fitting.shrinkage import constraint_for
-from fastpem.fitting.signal import fit_signal, read_data
+from fastpem.fitting.signal import fit_signal
 from fastpem.fitting.signal_fit import Estimate, SignalFit, no_signal, summarise
 from fastpem.kernels.layout import Events, Parameters
 from fastpem.model.forms import FULL, FormName, marginal
@@ -60,17 +61,18 @@ def fit_joint(
     `covariance="tied"`, background and signal share one covariance.
     """
     settings = Settings.checked(covariance, transform, penalty)
-    table = Table(simulation, "the simulation")
-    sample = read_simulation(table, variables, weights, Table(data, "the data"))
-    counts = component_counts(n_background_components, len(sample.values))
     generator = np.random.default_rng(rng)
+    sample = read_simulation(
+        simulation, variables, weights, generator, open_table(data, "the data")
+    )
+    counts = component_counts(n_background_components, len(sample.values))
     with progress_bar(progress, "Fitting both samples", "passes") as bar:
         # Given strengths act on the joint fit alone, so that they cannot hide its start.
         unshrunk: PenaltyChoice = "auto" if penalty else None
         background = learn_background(
             sample, replace(settings, counts=counts, penalty=unshrunk), generator, bar.update
         )
-        values = read_data(data, background)
+        values = background.read_data(data)
         first = fit_signal(
             data,
             background,
@@ -109,8 +111,7 @@ def _joint_start(
 ) -> Parameters:
     """The frozen fit, with the signal extended to all variables."""
     background = first.background
-    columns = [background.variables.index(name) for name in first.selected_variables]
-    memberships = signal.responsibilities(likelihood.data.values[:, columns])
+    memberships = signal.responsibilities(likelihood.data.values[:, first.columns])
     extended, _ = start_from(likelihood.data, memberships * probabilities[:, None], FULL)
     frozen = background.mixture.to_parameters(FULL)
     shares = extended.proportions * likelihood.data_share
@@ -137,7 +138,7 @@ def _select(
 
     # BIC charges a variable to all components, so it would drop one that a small signal needs.
     names = first.background.variables
-    needed = {names.index(name) for name in first.selected_variables}
+    needed = set(first.columns.tolist())
     kept = np.array(sorted(needed | set(map(names.index, first.background.fit.selected_variables))))
     start = marginal(start, kept)
     models = models_from(problem, start, None, kept) + [

@@ -4,15 +4,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
 from fastpem.arrays import RandomSource
-from fastpem.events.samples import Sample, WeightsLike, read_sample
+from fastpem.events.columns import Variable
+from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.spread import mean_and_deviation, robust_spread
-from fastpem.events.tables import EventsLike, Table, Variable, choose_variables
+from fastpem.events.tables import EventsLike, choose_variables, open_table
 from fastpem.fitting.em import MOST_PASSES, TOLERANCE
-from fastpem.fitting.likelihood import OneSample
+from fastpem.fitting.population import Population, read_population
 from fastpem.fitting.problem import NO_PENALTY, RELATIVE_FLOOR, Candidate, Problem, Stopping
 from fastpem.fitting.race import race
 from fastpem.fitting.selection import (
@@ -77,6 +79,7 @@ def fit_mixture(
     start: Mixture | None = None,
     max_iter: int = MOST_PASSES,
     tol: float = TOLERANCE,
+    executor: Any = None,
     rng: RandomSource = None,
     progress: bool | None = None,
 ) -> MixtureFit:
@@ -85,11 +88,11 @@ def fit_mixture(
     `n_components` is a count, several to choose from by BIC, or None to go on while BIC improves.
     `penalty="auto"` also chooses variables and ranks. `tol` bounds the gain in total
     log-likelihood over the last quarter of the passes; with `start` and `tol=0`, the fit is
-    exactly `max_iter` plain EM steps.
+    exactly `max_iter` plain EM steps. A Dask client as `executor` reads files on its workers.
     """
     form, stopping = form_named(covariance), _checked_stopping(max_iter, tol)
     check_penalty(penalty, form)
-    table = Table(events, "the events")
+    table = open_table(events, "the events")
     if variables is None and isinstance(start, Mixture) and not table.is_bare:
         variables = start.variables
     chosen = choose_variables([table], variables, weights)
@@ -98,12 +101,13 @@ def fit_mixture(
             f"Found {len(chosen):,} variables, but the limit is {MOST_VARIABLES:,}. Check that "
             "events are rows and variables are columns, or choose some with `variables=`."
         )
-    sample = read_sample(table, chosen, weights)
-    counts = component_counts(n_components, len(sample.values))
+    generator = np.random.default_rng(rng)
+    population = read_population(table, chosen, weights, generator, executor)
+    sample, counts = population.sample, component_counts(n_components, population.n_events)
 
     with progress_bar(progress, "Fitting", "passes") as bar:
-        problem, scaled = _standardised(sample, form, bool(penalty), bar.update)
-        generator, first = np.random.default_rng(rng), None
+        problem, scaled = _standardised(population, form, bool(penalty), bar.update)
+        first = None
         if start is not None:
             first = _matched(start, sample, counts).to_parameters(form, scaled.centre, scaled.scale)
         elif counts is not None and len(counts) == 1 and not penalty:
@@ -130,19 +134,20 @@ def fit_mixture(
 
 
 def _standardised(
-    sample: Sample, form: Form, penalised: bool, on_pass: OnPass
+    population: Population, form: Form, penalised: bool, on_pass: OnPass
 ) -> tuple[Problem, Events]:
     """Penalties are defined at mean 0 and variance 1; a plain fit only needs a rough scale."""
+    sample = population.sample
     spread = robust_spread(sample)
-    centre, scale = mean_and_deviation(sample) if penalised else spread[:2]
+    centre, scale = mean_and_deviation(sample, population.average) if penalised else spread[:2]
     floors = RELATIVE_FLOOR * (spread.scale / scale) ** 2
     if penalised:
         floors[:] = floors.min()  # Eigenvalues mix the variables.
     events = Events(sample.values, np.arange(len(scale)), centre, scale, sample.weights)
     problem = Problem(
-        OneSample(events),
+        population.likelihood(events),
         form,
-        sample.effective_size,
+        population.effective_size,
         floors,
         spread.resolution / scale,
         mean_squares=np.ones(len(scale)),

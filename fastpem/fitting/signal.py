@@ -7,7 +7,6 @@ from functools import cache
 import numpy as np
 
 from fastpem.arrays import Floats, Integers, RandomSource
-from fastpem.events.samples import require_events
 from fastpem.events.tables import EventsLike
 from fastpem.fitting.background import Background, density_in
 from fastpem.fitting.finder import Finder, blind_model
@@ -47,19 +46,13 @@ def fit_signal(
         )
     form = form_named(covariance)
     check_penalty(penalty, form)
-    values = read_data(data, background)
+    values = background.read_data(data)
     counts = component_counts(n_components, len(values))
     generator = np.random.default_rng(rng)
-    pool = pool_events(background.simulation, values, UNKNOWN_RATE, generator)
+    pool = pool_events(background.require_events(), values, UNKNOWN_RATE, generator)
     model = blind_model(pool, background.settings, generator, progress)
     finder = Finder(pool, model, form, penalty, generator)
     return fit_excesses(finder, values, background, counts, form, penalty, generator, progress)
-
-
-def read_data(data: EventsLike, background: Background) -> Floats:
-    values = background.read(data, "the data")
-    require_events(len(values), "the data")
-    return values
 
 
 def fit_excesses(

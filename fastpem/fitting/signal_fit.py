@@ -1,16 +1,20 @@
 """The record of a fitted signal, in the user's units."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit, ndtr
 
 from fastpem.arrays import Floats, Integers
-from fastpem.events.tables import EventsLike, Variable
+from fastpem.events.chunks import for_each_event
+from fastpem.events.columns import Variable
+from fastpem.events.tables import EventsLike
 from fastpem.fitting.background import Background
 from fastpem.fitting.problem import Candidate
 from fastpem.model.mixture import Mixture
+from fastpem.model.transform import Transform
 from fastpem.printing import Printable
 
 
@@ -43,16 +47,38 @@ class SignalFit(Printable):
 
     def log_ratio(self, events: EventsLike) -> Floats:
         """ln(signal density / background density) of each event: (n,)."""
-        values = self.background.read(events, "the events")
-        if self.mixture is None or self.reference is None:
-            return np.zeros(len(values))
-        columns = np.array([self.background.variables.index(v) for v in self.selected_variables])
-        scores = self.background.transform.on_columns(columns).forward(values[:, columns])
-        return _log_ratio(self.mixture, self.reference, scores)
+        return self._for_each(None, events)
 
     def signal_probability(self, events: EventsLike) -> Floats:
         """The probability that each event is signal, were it one of the fitted data: (n,)."""
-        return expit(self.log_ratio(events) + logit(self.fraction))
+        return self._for_each(self.fraction, events)
+
+    @property
+    def columns(self) -> Integers:
+        """The places of the selected variables among the background's."""
+        return np.array([*map(self.background.variables.index, self.selected_variables)], dtype=int)
+
+    def _for_each(self, fraction: float | None, events: EventsLike) -> Floats:
+        # Chunks may be far away, so the function must not hold the background's events.
+        transform, sample = self.background.transform, self.background.simulation
+        score = partial(_score, transform, self.columns, self.mixture, self.reference, fraction)
+        return for_each_event(score, events, sample.names, len(sample.variables))
+
+
+def _score(
+    transform: Transform,
+    columns: Integers,
+    signal: Mixture | None,
+    background: Mixture | None,
+    fraction: float | None,
+    values: Floats,
+) -> Floats:
+    """The log-ratio or, given the signal's `fraction`, the probability."""
+    ratios = np.zeros(len(values))
+    if signal is not None and background is not None:
+        scores = transform.on_columns(columns).forward(values[:, columns])
+        ratios = _log_ratio(signal, background, scores)
+    return ratios if fraction is None else expit(ratios + logit(fraction))
 
 
 class Estimate(NamedTuple):
@@ -108,7 +134,7 @@ def summarise(
 
 
 def _log_ratio(signal: Mixture, background: Mixture, scores: Floats) -> Floats:
-    return signal.logpdf(scores) - background.logpdf(scores)
+    return signal.log_density(scores) - background.log_density(scores)
 
 
 def _component(

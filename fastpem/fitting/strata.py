@@ -131,7 +131,8 @@ def _best_cut(simulated: Floats, rows: Integers, weights: Floats) -> _Cut | None
         low_squares = np.bincount(cells, squares, len(cuts) + 1).cumsum()[:-1]
         high, high_squares = total - low, total_squares - low_squares
         allowed = (low * abs(low) > _FEWEST_EFFECTIVE_EVENTS * low_squares) & (
-            high * abs(high) > _FEWEST_EFFECTIVE_EVENTS * np.maximum(high_squares, 1e-12 * total_squares)
+            high * abs(high)
+            > _FEWEST_EFFECTIVE_EVENTS * np.maximum(high_squares, 1e-12 * total_squares)
         )
         share = (low / total).clip(1e-9, 1 - 1e-9)
         evidence = (

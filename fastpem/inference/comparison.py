@@ -17,7 +17,7 @@ from fastpem.inference.result import SearchSettings
 from fastpem.model.forms import form_named
 from fastpem.progress import progress_bar
 
-BACKGROUND, POOL, SIGNAL, TOYS, MORPH = range(5)
+BACKGROUND, POOL, SIGNAL, TOYS, MORPH, THINNING = range(6)
 
 
 def stream(seed: int, purpose: int) -> np.random.SeedSequence:
@@ -38,7 +38,7 @@ class Comparison:
     @cached_property
     def finder(self) -> Finder:
         rng = np.random.default_rng(stream(self.seed, POOL))
-        rate = Rate.of(self.settings.expected_background, self.simulation.effective_size)
+        rate = Rate.of(self.settings.expected_background, self.simulation.origin.effective_size)
         pool = pool_events(self.simulation, self.data, rate, rng)
         model = blind_model(pool, self.modelling, rng, self.progress)
         form = form_named(self.settings.covariance)

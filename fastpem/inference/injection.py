@@ -14,9 +14,10 @@ from fastpem.fitting.pool import Pool, pool_events
 from fastpem.fitting.rate import Rate
 from fastpem.inference.inputs import read_signal, read_simulation_again
 from fastpem.inference.result import SearchResult, require_result
+from fastpem.inference.running import ToyRun
 from fastpem.inference.search import whole_number
 from fastpem.inference.tail import extrapolate
-from fastpem.inference.toys import ENOUGH_EXCEEDANCES, p_value, reaches, run_toys, significance
+from fastpem.inference.toys import ENOUGH_EXCEEDANCES, p_value, reaches, significance
 from fastpem.model.forms import form_named
 from fastpem.printing import Printable
 from fastpem.progress import progress_bar
@@ -63,10 +64,10 @@ def injection_scan(
     """
     require_result(result)
     n_experiments = whole_number(n_experiments, "n_experiments", 1, 10**6)
-    sample, _ = read_simulation_again(result, simulation, weights)
-    planted = read_signal(result, signal, signal_weights)
-    means = _checked_yields(yields, planted)
     generator, settings = np.random.default_rng(rng), result.settings
+    sample, _ = read_simulation_again(result.background, simulation, weights, {}, generator)
+    planted = read_signal(result.background, signal, signal_weights)
+    means = _checked_yields(yields, planted)
     form, modelling = form_named(settings.covariance), result.background.settings
     background = _background_pool(result, sample, generator)
 
@@ -75,7 +76,7 @@ def injection_scan(
         model = blind_model(background, modelling, generator, progress)
         finder = Finder(background, model, form, settings.penalty, generator)
         seed = np.random.SeedSequence(generator.integers(2**63))
-        toys = run_toys(finder, range(_N_TOYS), seed, None, progress)
+        toys = ToyRun(finder, seed).run(range(_N_TOYS), None, None, progress).statistics
 
     statistics = np.empty((len(means), n_experiments))
     with progress_bar(progress, "Injecting", "experiments", statistics.size) as bar:
@@ -103,7 +104,7 @@ def _background_pool(result: SearchResult, simulation: Sample, rng: np.random.Ge
     """
     expectation = result.settings.expected_background
     n_events = max(round(expectation[0]), 2) if expectation else result.n_observed
-    rate = Rate.of(expectation, simulation.effective_size)._replace(expected=n_events)
+    rate = Rate.of(expectation, simulation.origin.effective_size)._replace(expected=n_events)
     return pool_events(simulation, result.background.sample(n_events, rng=rng), rate, rng)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
@@ -10,9 +10,8 @@ from scipy.special import xlogy
 from fastpem.arrays import Floats, RandomSource
 from fastpem.events.samples import Sample, WeightsLike, effective_weights
 from fastpem.events.tables import EventsLike
-from fastpem.events.variations import VariationsLike, read_variations
+from fastpem.events.variations import VariationsLike, checked_variations
 from fastpem.fitting.background import Background, fit_scores
-from fastpem.fitting.signal import read_data
 from fastpem.inference.inputs import read_signal, read_simulation_again
 from fastpem.inference.result import SearchResult, require_result
 from fastpem.printing import Printable
@@ -59,37 +58,33 @@ def upper_limit(
     `weights` and `variations` are needed only where the search did not have them as columns.
     """
     require_result(result)
-    sample, table = read_simulation_again(result, simulation, weights)
-    varied = read_variations(_all_variations(result, variations), sample, table).values()
-    values, planted = (
-        read_data(data, result.background),
-        read_signal(result, signal, signal_weights),
-    )
+    background, generator = result.background, np.random.default_rng(rng)
+    declared = _all_variations(result, variations)
+    sample, varied = read_simulation_again(background, simulation, weights, declared, generator)
+    values, planted = background.read_data(data), read_signal(background, signal, signal_weights)
     with progress_bar(progress, "Fitting the signal", "passes") as bar:
-        bins_of, unseen = _binning(
-            result.background, planted, np.random.default_rng(rng), bar.update
-        )
+        bins_of, unseen = _binning(background, planted, generator, bar.update)
 
     def template(events: Sample) -> _Template:
         bins, shares = bins_of(events.values), events.shares
         sums = (np.bincount(bins, w, len(_BIN_EDGES) + 1) for w in (shares, shares**2))
         return _Template(*np.array(list(sums)))
 
-    background = template(sample)
-    others = [(template(variation.sample), variation.rate_ratio) for variation in varied]
+    nominal = template(sample)
+    others = [(template(variation.sample), variation.rate_ratio) for variation in varied.values()]
     expectation = result.settings.expected_background
-    model = _Counts(template(unseen), background, others, expectation)
+    model = _Counts(template(unseen), nominal, others, expectation)
     observed = np.bincount(bins_of(values), minlength=len(_BIN_EDGES) + 1).astype(float)
-    typical = background.shares.clip(min=0) * (expectation[0] if expectation else len(values))
+    typical = nominal.shares.clip(min=0) * (expectation[0] if expectation else len(values))
     return UpperLimit(model.limit(observed), model.limit(typical))
 
 
-def _all_variations(result: SearchResult, given: VariationsLike) -> VariationsLike:
-    declared = result.settings.variation_columns if given is None else given
+def _all_variations(result: SearchResult, given: VariationsLike) -> dict[str, Any]:
+    declared = result.settings.variation_columns | checked_variations(given)
     if missing := [name for name in result.varied_outcomes if name not in declared]:
         raise ValueError(
             f"The search had the variations {missing}, and a limit without them would be too "
-            "tight. Give all the search's variations here too, as `variations=`."
+            "tight. Give them here too, as `variations=`."
         )
     return declared
 
@@ -114,7 +109,7 @@ def _binning(
 
     def log_ratio(values: Floats) -> Floats:
         scores = background.transform.forward(values)
-        return mixture.logpdf(scores) - background.mixture.logpdf(scores)
+        return mixture.log_density(scores) - background.mixture.log_density(scores)
 
     weights = np.abs(seen.all_weights)
     edges = np.quantile(log_ratio(seen.values), _BIN_EDGES, weights=weights, method="inverted_cdf")

@@ -12,7 +12,7 @@ from fastpem.fitting.background import Background
 from fastpem.fitting.goodness import GoodnessOfFit
 from fastpem.fitting.signal_fit import SignalFit
 from fastpem.inference.tail import Extrapolation, extrapolate
-from fastpem.inference.toys import p_value, reaches, significance
+from fastpem.inference.toys import Toys, p_value, reaches, significance
 from fastpem.model.forms import FormName
 from fastpem.model.penalty import PenaltyChoice
 from fastpem.printing import Printable
@@ -109,6 +109,9 @@ class SearchResult(Printable):
     def without_variations(self) -> Effect:
         return self._effect(self.nominal_outcome)
 
+    def with_toys(self, toys: Toys) -> "SearchResult":
+        return replace(self, toys=toys.statistics, toy_numbers=toys.numbers)
+
     @cached_property
     def _extrapolation(self) -> Extrapolation:
         return extrapolate(self.toys, self.statistic)
@@ -124,21 +127,24 @@ class SearchResult(Printable):
 def merge(results: Iterable[SearchResult]) -> SearchResult:
     """One result with the toys of several runs of the same search. No toy counts twice."""
     shards = [results] if isinstance(results, SearchResult) else list(results)
+    return merge_named({f"Result {i}, counting from 0,": shard for i, shard in enumerate(shards)})
+
+
+def merge_named(shards: dict[str, SearchResult]) -> SearchResult:
     if not shards:
         raise ValueError("`merge` needs at least one result, but got none.")
-    for place, shard in enumerate(shards):
-        require_result(shard, f"Result {place}, counting from 0,")
-        if shard.fingerprint != shards[0].fingerprint:
+    first = next(iter(shards.values()))
+    for name, shard in shards.items():
+        require_result(shard, name)
+        if shard.fingerprint != first.fingerprint:
             cause = "the events, the settings or the version of fastpem differ"
-            if shard.seed != shards[0].seed:
-                cause = f"its seed is {shard.seed} and not {shards[0].seed}"
+            if shard.seed != first.seed:
+                cause = f"its seed is {shard.seed} and not {first.seed}"
             raise ValueError(
-                f"Result {place}, counting from 0, is of another search than the first: {cause}. "
-                "Give every run the same input and `rng`, and its own `first_toy`."
+                f"{name} is of another search than the first: {cause}. Give every run the same "
+                "input and seed, and its own first toy."
             )
-    numbers, firsts = np.unique(np.concatenate([s.toy_numbers for s in shards]), return_index=True)
-    toys = np.concatenate([shard.toys for shard in shards])[firsts]
-    return replace(shards[0], toys=toys, toy_numbers=numbers)
+    return first.with_toys(Toys.join(Toys(s.toys, s.toy_numbers) for s in shards.values()))
 
 
 def require_result(result: object, what: str = "`result`") -> None:

@@ -3,25 +3,54 @@
 import hashlib
 from collections.abc import Sequence
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
-from fastpem.arrays import RandomSource
+from fastpem.arrays import Floats, RandomSource
+from fastpem.events.columns import Variable
 from fastpem.events.samples import WeightsLike, require_events
-from fastpem.events.tables import EventsLike, Table, Variable
-from fastpem.events.variations import Variation, VariationsLike, read_variations, weights_among
-from fastpem.fitting.background import Background, Settings, read_simulation
+from fastpem.events.sampling import Budget, read_values
+from fastpem.events.tables import EventsLike, open_table
+from fastpem.events.variations import (
+    Variation,
+    VariationsLike,
+    checked_variations,
+    read_varied,
+    reweightings,
+    vary_sample,
+)
+from fastpem.fitting.background import Background, Settings, background_variables
 from fastpem.fitting.rate import ExpectedLike, checked_expectation
-from fastpem.inference.comparison import TOYS, Comparison, stream
+from fastpem.inference.comparison import THINNING, TOYS, Comparison, stream
 from fastpem.inference.result import SearchResult, SearchSettings
+from fastpem.inference.running import ToyRun, require_executor
 from fastpem.inference.systematics import compare_varied, outcome_of
-from fastpem.inference.toys import run_toys
+from fastpem.inference.toys import Toys
 from fastpem.model.forms import FormName
 from fastpem.model.penalty import PenaltyChoice
 from fastpem.model.transform import TransformName
 from fastpem.version import __version__
 
 MOST_TOYS = 10**9
+
+# Twice what the pool and the background's fit take, since weights cost some more.
+_SIMULATED_PER_OBSERVED = 16
+_ALWAYS_SIMULATED = 2**19
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during the toys. `result` has those that were finished."""
+
+    def __init__(self, result: SearchResult) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return (
+            f"Stopped after {len(self.result.toys):,} toys. They are in this exception's `result`, "
+            "which at a prompt is `sys.last_value.result`."
+        )
 
 
 def search(
@@ -37,6 +66,7 @@ def search(
     penalty: PenaltyChoice = "auto",
     n_toys: int = 1000,
     first_toy: int | None = None,
+    executor: Any = None,
     rng: RandomSource = None,
     progress: bool | None = None,
 ) -> SearchResult:
@@ -48,40 +78,47 @@ def search(
     no excess.
 
     Up to `n_toys` toys repeat the search on events without a signal. They stop early once it is
-    plain that nothing is there, unless `first_toy` makes the run a shard for `merge`.
+    plain that nothing is there, unless `first_toy` makes the run a shard for `merge`. They run on
+    `executor`, if one of `concurrent.futures` or a Dask client is given.
     """
     modelling = Settings.checked(covariance, transform, penalty)
     expectation = checked_expectation(expected_background)
-    first = whole_number(first_toy or 0, "first_toy", 0, 2**62)
+    first = whole_number(0 if first_toy is None else first_toy, "first_toy", 0, 10**15)
     numbers = range(first, first + whole_number(n_toys, "n_toys", 0, MOST_TOYS))
-    observed = Table(data, "the data")
-    if isinstance(simulation, Background):
-        _check_unused(simulation, variables, weights, transform)
-        fitted, table = simulation, None
-        sample, modelling = simulation.simulation, simulation.settings
-    else:
-        fitted, table = None, Table(simulation, "the simulation")
-        sample = read_simulation(table, variables, weights, observed, weights_among(variations))
-    values = observed.matrix(sample.names, len(sample.variables))
-    require_events(len(values), observed.role)
-    varied = read_variations(variations, sample, table)
-
+    require_executor(executor)
     seed = (
         int(rng) if isinstance(rng, Integral) else int(np.random.default_rng(rng).integers(2**63))
     )
-    columns = {name: given for name, given in (variations or {}).items() if isinstance(given, str)}
+    declared, observed = checked_variations(variations), open_table(data, "the data")
+
+    def budget_for(values: Floats) -> Budget:
+        n_events = max(_SIMULATED_PER_OBSERVED * len(values), _ALWAYS_SIMULATED)
+        return Budget(n_events, stream(seed, THINNING), executor)
+
+    if isinstance(simulation, Background):
+        _check_unused(simulation, variables, weights, transform)
+        fitted, sample, modelling = simulation, simulation.require_events(), simulation.settings
+        values = read_values(observed, sample)
+        varied = vary_sample(sample, declared, budget_for(values))
+    else:
+        fitted, table = None, open_table(simulation, "the simulation")
+        other_weights = [weighting.given for weighting in reweightings(declared, table).values()]
+        chosen = background_variables([table, observed], variables, weights, *other_weights)
+        by_position = table.is_bare and chosen == table.names
+        values = observed.matrix(observed.matching(None if by_position else chosen, len(chosen)))
+        require_events(len(values), observed.role)
+        sample, varied = read_varied(table, chosen, weights, declared, budget_for(values))
+
+    columns = {n: c for n, c in declared.items() if isinstance(c, str) and varied[n].reweights}
     settings = SearchSettings(covariance, penalty, expectation, columns)
     nominal = Comparison(sample, values, modelling, settings, seed, progress, fitted)
     nominal_outcome = outcome_of(nominal)
     best, outcomes = compare_varied(nominal, varied)
     # Any allowed background that explains the excess takes the discovery away.
     statistics = [best.statistic, nominal.statistic, *(o.statistic for o in outcomes.values())]
-    stop_at = max(statistics) if first_toy is None else None
-    toys = run_toys(best.finder, numbers, stream(seed, TOYS), stop_at, progress)
-    return SearchResult(
+    untested = SearchResult(
         min(statistics),
-        toys,
-        first + np.arange(len(toys)),
+        *Toys.none(),
         seed,
         len(values),
         best.signal,
@@ -90,6 +127,12 @@ def search(
         outcomes,
         _fingerprint(nominal, varied),
     )
+    run = ToyRun(best.finder, stream(seed, TOYS))
+    try:
+        toys = run.run(numbers, max(statistics) if first_toy is None else None, executor, progress)
+    except KeyboardInterrupt:
+        raise Interrupted(untested.with_toys(run.finished())) from None
+    return untested.with_toys(toys)
 
 
 def whole_number(given: object, name: str, least: int, most: int) -> int:
@@ -105,11 +148,14 @@ def _fingerprint(nominal: Comparison, variations: dict[str, Variation]) -> str:
     """Of all that decides the toys."""
     settings = (nominal.modelling, nominal.settings, nominal.seed, list(variations), __version__)
     digest = hashlib.sha256(repr((settings, nominal.simulation.variables)).encode())
-    arrays = [nominal.data, nominal.simulation.values, nominal.simulation.weights]
-    for variation in variations.values():
-        arrays += [variation.sample.weights, variation.sample.values][: 2 - variation.reweights]
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array).data)
+    digest.update(np.ascontiguousarray(nominal.data).data)
+    for sample in (nominal.simulation, *(variation.sample for variation in variations.values())):
+        # Another CPU may round the weights differently in their last bits.
+        summary = (sample.weights * (np.arange(len(sample.weights)) % 61)).sum()
+        digest.update(f"{summary:.8e} {sample.effective_size:.8e}".encode())
+    own_events = [v.sample for v in variations.values() if not v.reweights]
+    for sample in (nominal.simulation, *own_events):
+        digest.update(sample.values.data)
     return digest.hexdigest()
 
 

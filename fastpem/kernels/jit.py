@@ -9,7 +9,8 @@ let the serial and the threaded build round differently.
 import hashlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -76,6 +77,19 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_give_up_thread_pool)
 
 
+_caller = threading.local()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For an executor's task: its fellows occupy the other cores."""
+    before, _caller.is_serial = getattr(_caller, "is_serial", False), True
+    try:
+        yield
+    finally:
+        _caller.is_serial = before
+
+
 def run(
     share: Callable[..., None],
     driver: Callable[..., None],
@@ -87,7 +101,8 @@ def run(
     """Run a kernel of roughly so many CPU cycles, on all threads where that is safe and pays."""
     arguments = (*map(_canonical, inputs), *outputs)
     lock = _thread_pool
-    if n_tasks > 1 and cycles > _WORTH_THREADS and lock.acquire(blocking=False):
+    pays = n_tasks > 1 and cycles > _WORTH_THREADS and not getattr(_caller, "is_serial", False)
+    if pays and lock.acquire(blocking=False):
         try:
             driver(min(n_tasks, numba.get_num_threads()), arguments)
         finally:

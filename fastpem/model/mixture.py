@@ -1,14 +1,17 @@
 """A Gaussian mixture that scores and draws events."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpem.arrays import Floats, Integers, RandomSource
-from fastpem.events.tables import EventsLike, Table, Variable
+from fastpem.events.chunks import for_each_event
+from fastpem.events.columns import Variable
+from fastpem.events.tables import EventsLike
 from fastpem.kernels import passes
 from fastpem.kernels.layout import Events, Parameters
 from fastpem.model.forms import Form, full_matrices, simplest_form
@@ -95,23 +98,20 @@ class Mixture:
 
     def logpdf(self, events: EventsLike) -> Floats:
         """The log-density of each event: (n,)."""
-        values = self._read(events)
-        first, *rest = (passes.log_density(*factor.bind(values)) for factor in self._factors)
-        return sum(rest, first)
+        return self._for_each(self.log_density, events)
 
     def responsibilities(self, events: EventsLike) -> Floats:
         """The probability that each event comes from each component: (n, K)."""
-        return passes.responsibilities(*self._factors[0].bind(self._read(events)))
+        return self._for_each(self._responsibilities, events)
 
     def predict(self, events: EventsLike) -> Integers:
         """The index of each event's likeliest component: (n,)."""
-        values = self._read(events)
-        labels = np.empty(len(values), dtype=np.intp)
-        step = max(1, _PREDICT_VALUES // self.n_components)
-        for start in range(0, len(values), step):
-            rows = slice(start, start + step)
-            labels[rows] = passes.responsibilities(*self._factors[0].bind(values[rows])).argmax(1)
-        return labels
+        return self._for_each(self._likeliest, events)
+
+    def log_density(self, values: Floats) -> Floats:
+        """`logpdf` of values (n, p) that need no check."""
+        first, *rest = (passes.log_density(*factor.bind(values)) for factor in self._factors)
+        return sum(rest, first)
 
     def sample(self, n_events: int, *, rng: RandomSource = None) -> Floats:
         """Draw events, in random order: (n_events, p)."""
@@ -124,8 +124,18 @@ class Mixture:
             events[rows] = events[rows] @ factor.T + self.means[k]
         return events
 
-    def _read(self, events: EventsLike) -> Floats:
-        return Table(events, "the events").matrix(self.variables, self.means.shape[1])
+    def _for_each(self, function: Callable[[Floats], Any], events: EventsLike) -> Any:
+        return for_each_event(function, events, self.variables, self.means.shape[1])
+
+    def _responsibilities(self, values: Floats) -> Floats:
+        return passes.responsibilities(*self._factors[0].bind(values))
+
+    def _likeliest(self, values: Floats) -> Integers:
+        labels = np.empty(len(values), dtype=np.intp)
+        step = max(1, _PREDICT_VALUES // self.n_components)
+        for start in range(0, len(values), step):
+            labels[start : start + step] = self._responsibilities(values[start:][:step]).argmax(1)
+        return labels
 
     @cached_property
     def _factors(self) -> list["_Factor"]:

@@ -53,3 +53,28 @@ def test_a_simulation_too_thin_is_refused(rng):
     sample = Sample(rng.random((1000, 1)), effective_weights(weights), (0,), True)
     with pytest.raises(ValueError, match="too thin"):
         pool_events(sample, rng.random((100, 1)), UNKNOWN_RATE, rng)
+
+
+def evened_pool(rng, values, weights, n_observed=500):
+    sample = Sample(values, effective_weights(weights), tuple(range(values.shape[1])), True)
+    return pool_events(sample, rng.random((n_observed, values.shape[1])), UNKNOWN_RATE, rng)
+
+
+def test_negative_weights_cancel_and_leave_their_noise(rng):
+    """Toys take the pooled simulation's count in a region as binomial, so it must not vary more."""
+    pulls = []
+    for _ in range(60):
+        pool = evened_pool(rng, rng.random((6000, 2)), np.where(rng.random(6000) < 0.2, -1.0, 1.0))
+        assert pool.n_negative < 25  # Of 167.
+        x = pool.events.values[~pool.is_data, 0]
+        assert 1400 < len(x) < 2300  # The effective size is 2,160.
+        pulls.append((np.mean(x < 0.3) - 0.3) / np.sqrt(0.21 / len(x)))
+    assert abs(np.mean(pulls)) < 0.4
+    assert 0.6 < np.std(pulls) < 1.2
+
+
+def test_weights_stay_apart_where_no_neighbour_is_near(rng):
+    values = rng.random((4000, 12))
+    weights = np.where(rng.random(4000) < 0.4 * (values.mean(axis=1) > 0.5), -1.0, 1.0)
+    pool = evened_pool(rng, values, weights, 1500)
+    assert pool.n_negative == pytest.approx(1500 * np.sum(weights < 0) / weights.sum())

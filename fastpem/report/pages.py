@@ -1,9 +1,9 @@
-"""What `print` shows of a result."""
+"""What `print` and a notebook show of a result."""
 
 import math
 from collections.abc import Iterable, Sequence
 
-from fastpem.events.tables import Variable
+from fastpem.events.columns import Variable
 from fastpem.fitting.background import Background
 from fastpem.fitting.mixtures import MixtureFit
 from fastpem.fitting.signal_fit import Component, SignalFit
@@ -12,7 +12,7 @@ from fastpem.inference.limit import UpperLimit
 from fastpem.inference.result import Effect, SearchResult
 from fastpem.inference.tail import FEWEST_TOYS
 from fastpem.inference.toys import ENOUGH_EXCEEDANCES, reaches
-from fastpem.printing import as_text
+from fastpem.printing import Page, page_of
 
 _NOTEWORTHY = 0.05
 _POOR_FIT = 0.01
@@ -21,8 +21,67 @@ _MOST_NAMES = 12
 Row = tuple[str, str]
 
 
-@as_text.register
-def _search_text(result: SearchResult) -> str:
+@page_of.register
+def _search_page(result: SearchResult) -> Page:
+    rows = _extrapolation_rows(result) + _signal_rows(result.signal, bump_label(result))
+    rows.append(("data", f"{result.n_observed:,} events, {_expectation(result)}"))
+    if result.variations:
+        rows.append(("no variation", _effect(result.without_variations)))
+    for name, effect in result.variations.items():
+        rows.append(
+            (f"{shown_name(name)} alone", f"{_effect(effect)}, at {effect.strength:.0%} of it")
+        )
+    if result.n_failed_toys:
+        rows.append(("FAILED TOYS", f"{result.n_failed_toys}, counted as reaching the data"))
+    return Page(_verdict(result), [*rows, ("seed", str(result.seed))])
+
+
+@page_of.register
+def _scan_page(scan: InjectionScan) -> Page:
+    rows = [
+        (f"{n:g} events", f"power {power:.0%}, median Z {z:.1f}{' (extrapolated)' * int(beyond)}")
+        for n, power, z, beyond in zip(
+            scan.yields, scan.power, scan.median_significance, scan.is_extrapolated, strict=True
+        )
+    ]
+    title = f"Power to reach {EVIDENCE:g} sigma, in {scan.significances.shape[1]} experiments each"
+    return Page(f"{title}, without variations", rows)
+
+
+@page_of.register
+def _limit_page(limit: UpperLimit) -> Page:
+    observed, expected = _rounded((limit.n_signal, limit.expected), limit.expected / 10)
+    title = f"At most {observed} signal events, at 95% confidence"
+    return Page(title, [("expected limit", expected)])
+
+
+@page_of.register
+def _signal_page(signal: SignalFit) -> Page:
+    return Page("Signal fit, without a p-value", _signal_rows(signal, "signal"))
+
+
+@page_of.register
+def _background_page(background: Background) -> Page:
+    return Page("Background", _background_rows(background))
+
+
+@page_of.register
+def _mixture_page(fit: MixtureFit) -> Page:
+    rows = [
+        ("proportions", _listed([f"{share:.3g}" for share in fit.mixture.proportions])),
+        ("selected", _names(fit.selected_variables)),
+        ("log-likelihood", f"{fit.log_likelihood:.2f}"),
+        ("BIC", f"{fit.bic:.2f} with {fit.n_parameters:,} parameters"),
+        ("fit", _convergence(fit.converged, fit.n_iter)),
+    ]
+    return Page(f"Gaussian mixture of {_counted(fit.mixture.n_components, 'component')}", rows)
+
+
+def bump_label(result: SearchResult) -> str:
+    return "largest bump" if result.p_value > _NOTEWORTHY else "signal"
+
+
+def _verdict(result: SearchResult) -> str:
     n_toys = len(result.toys)
     p, z = f"{result.p_value:.2g}", f"{result.significance:.2f}"
     if not n_toys:
@@ -37,57 +96,7 @@ def _search_text(result: SearchResult) -> str:
         verdict = f"{finding}. {verdict}"
     elif n_toys:
         verdict = f"Excess with {verdict}"
-
-    label = "largest bump" if result.p_value > _NOTEWORTHY else "signal"
-    rows = _extrapolation_rows(result) + _signal_rows(result.signal, label)
-    rows.append(("data", f"{result.n_observed:,} events, {_expectation(result)}"))
-    if result.variations:
-        rows.append(("no variation", _effect(result.without_variations)))
-    for name, effect in result.variations.items():
-        rows.append((f"{_name(name)} alone", f"{_effect(effect)}, at {effect.strength:.0%} of it"))
-    if result.n_failed_toys:
-        rows.append(("FAILED TOYS", f"{result.n_failed_toys}, counted as reaching the data"))
-    return _block(verdict, [*rows, ("seed", str(result.seed))])
-
-
-@as_text.register
-def _scan_text(scan: InjectionScan) -> str:
-    rows = [
-        (f"{n:g} events", f"power {power:.0%}, median Z {z:.1f}{' (extrapolated)' * int(beyond)}")
-        for n, power, z, beyond in zip(
-            scan.yields, scan.power, scan.median_significance, scan.is_extrapolated, strict=True
-        )
-    ]
-    title = f"Power to reach {EVIDENCE:g} sigma, in {scan.significances.shape[1]} experiments each"
-    return _block(f"{title}, without variations", rows)
-
-
-@as_text.register
-def _limit_text(limit: UpperLimit) -> str:
-    observed, expected = _rounded((limit.n_signal, limit.expected), limit.expected / 10)
-    return f"At most {observed} signal events at 95% confidence (expected limit: {expected})"
-
-
-@as_text.register
-def _signal_text(signal: SignalFit) -> str:
-    return _block("Signal fit, without a p-value", _signal_rows(signal, "signal"))
-
-
-@as_text.register
-def _background_text(background: Background) -> str:
-    return _block("Background", _background_rows(background))
-
-
-@as_text.register
-def _mixture_text(fit: MixtureFit) -> str:
-    rows = [
-        ("proportions", _listed([f"{share:.3g}" for share in fit.mixture.proportions])),
-        ("selected", _names(fit.selected_variables)),
-        ("log-likelihood", f"{fit.log_likelihood:.2f}"),
-        ("BIC", f"{fit.bic:.2f} with {fit.n_parameters:,} parameters"),
-        ("fit", _convergence(fit.converged, fit.n_iter)),
-    ]
-    return _block(f"Gaussian mixture of {_counted(fit.mixture.n_components, 'component')}", rows)
+    return verdict
 
 
 def _extrapolation_rows(result: SearchResult) -> list[Row]:
@@ -130,16 +139,18 @@ def _signal_rows(signal: SignalFit, label: str) -> list[Row]:
     for number, component in enumerate(signal.components, 1):
         if len(signal.components) > 1:
             rows.append((f"component {number}", f"{component.n_signal:,.0f} events"))
-        rows += [(f"  {_name(name)}", _shape(component, name)) for name in ranked[:_MOST_NAMES]]
+        rows += [
+            (f"  {shown_name(name)}", _shape(component, name)) for name in ranked[:_MOST_NAMES]
+        ]
     rows.append(("fit", _convergence(signal.converged, signal.n_iter)))
     return rows + _background_rows(signal.background)
 
 
 def _background_rows(background: Background) -> list[Row]:
-    simulation, fit = background.simulation, background.fit
-    events = f"{len(simulation.values):,} events"
-    if len(simulation.weights):
-        events += f" (weighted, worth {simulation.effective_size:,.0f})"
+    origin, fit = background.simulation.origin, background.fit
+    events = f"{origin.n_events:,} events"
+    if round(origin.effective_size) != origin.n_events:
+        events += f" (weighted, worth {origin.effective_size:,.0f})"
     model = _counted(fit.mixture.n_components, "component")
     if not fit.converged:
         model += f", {_convergence(fit.converged, fit.n_iter)}"
@@ -174,21 +185,16 @@ def _counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-def _name(variable: Variable) -> str:
+def shown_name(variable: Variable) -> str:
     if not isinstance(variable, str):
         return f"column {variable}"
     return variable if variable.isprintable() else repr(variable)
 
 
 def _names(variables: Sequence[Variable]) -> str:
-    return _listed([_name(variable) for variable in variables]) or "none"
+    return _listed([shown_name(variable) for variable in variables]) or "none"
 
 
 def _listed(items: Sequence[str]) -> str:
     more = f" and {len(items) - _MOST_NAMES} more" if len(items) > _MOST_NAMES else ""
     return ", ".join(items[:_MOST_NAMES]) + more
-
-
-def _block(title: str, rows: list[Row]) -> str:
-    width = max(len(label) for label, _ in rows)
-    return "\n".join([title, *(f"  {label:<{width}}  {text}" for label, text in rows)])

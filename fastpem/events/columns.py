@@ -1,0 +1,104 @@
+"""Single columns: what they hold, and their checked numbers."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastpem.arrays import Floats
+
+Variable: TypeAlias = str | int  # A column's name, or its position in a bare array.
+
+LARGEST_VALUE = 1e60  # Squared distances must not overflow.
+
+JAGGED = "is jagged, and not one number per event"
+TEXT = "holds text or the like, and not one number per event"
+
+_REMEDIES = {
+    JAGGED: "Reduce it to one first, such as its leading value or its sum",
+    TEXT: "Convert it",
+}
+_NOT_FLAT = np.empty((0, 0))
+_MOST_LISTED = 30
+_COPIED_ROWS = 4096  # Rows that stay in the cache while their columns are interleaved.
+
+
+def flat_array(column: Any) -> np.ndarray:
+    """Any library's column in NumPy. A jagged one comes out with more than one dimension."""
+    if type(column).__module__.startswith("awkward"):  # Only its own method keeps a mask.
+        return column.to_numpy() if column.ndim == 1 and not column.fields else _NOT_FLAT
+    try:
+        return np.atleast_1d(np.asanyarray(column))
+    except ValueError:  # Rows of different lengths.
+        return _NOT_FLAT
+
+
+def flaw_of(column: np.ndarray) -> str | None:
+    """Why a column is not one number per event, if it is not."""
+    if column.dtype != object:
+        return JAGGED if column.ndim != 1 else None if column.dtype.kind in "biuf" else TEXT
+    first = next((value for value in column.flat if value is not None), 0)
+    if isinstance(first, list | tuple | dict | np.ndarray) or column.ndim != 1:
+        return JAGGED
+    return TEXT if isinstance(first, str | bytes) or not hasattr(first, "__float__") else None
+
+
+def require_numeric(column: np.ndarray, name: Variable, role: str) -> None:
+    if flaw := flaw_of(column):
+        raise ValueError(f"Column {name!r} of {role} {flaw}. {_REMEDIES[flaw]}, or leave it out.")
+
+
+def require_name(name: Variable, names: tuple[Variable, ...], role: str) -> None:
+    if names.count(name) > 1:
+        raise ValueError(f"Several columns of {role} are named {name!r}. Rename them.")
+    if name not in names:
+        raise ValueError(f"There is no column {name!r} in {role}. {_choices(name, names)}")
+
+
+def _choices(name: Variable, names: tuple[Variable, ...]) -> str:
+    if len(names) <= _MOST_LISTED:
+        return f"Its columns are {list(names)}."
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(str(name), list(map(str, names)), n=5, cutoff=0)
+    return f"Of its {len(names):,} columns, the nearest are {nearest}."
+
+
+def as_numbers(column: np.ndarray, what: str, first_row: int = 0) -> Floats:
+    """A column as float64, or an error that names its first bad row."""
+    try:
+        values = np.asarray(np.ma.getdata(column), dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{what} holds something other than numbers ({error}).") from None
+    if np.ma.is_masked(column):
+        row, fault = np.argmax(np.ma.getmaskarray(column)), "a masked value"
+    elif is_in_range(values):
+        return values
+    else:
+        row = np.argmin(np.abs(values) <= LARGEST_VALUE)
+        fault = "a missing value (NaN)" if np.isnan(values[row]) else f"the value {values[row]}"
+    raise ValueError(
+        f"{what} has {fault} in row {first_row + row}, counting from 0. Values must be finite and "
+        f"within ±{LARGEST_VALUE:g}: drop such events, or fill in a number."
+    )
+
+
+def is_in_range(values: Floats) -> bool:
+    # A NaN fails both comparisons, and neither needs a temporary array.
+    return not values.size or bool(values.max() <= LARGEST_VALUE and values.min() >= -LARGEST_VALUE)
+
+
+def interleave(columns: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> None:
+    """Copy columns into `targets` that share their rows' memory."""
+    for start in range(0, len(columns[0]), _COPIED_ROWS):
+        rows = slice(start, start + _COPIED_ROWS)
+        for target, column in zip(targets, columns, strict=True):
+            target[rows] = column[rows]
+
+
+def listed(variables: Any, option: str) -> tuple[Variable, ...]:
+    names = [variables] if isinstance(variables, str | int | np.integer) else variables
+    chosen = tuple(name.item() if isinstance(name, np.generic) else name for name in names)
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise ValueError(f"`{option}` must name one column or more, each once: got {chosen}.")
+    return chosen

@@ -1,0 +1,214 @@
+"""Events in files: one, a list or a glob."""
+
+import glob
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from fastpem.events.columns import (
+    TEXT,
+    Variable,
+    flaw_of,
+    interleave,
+    listed,
+    require_name,
+    require_numeric,
+)
+from fastpem.events.formats.base import Reader
+from fastpem.events.formats.npy import NumpyReader
+from fastpem.events.formats.parquet import ParquetReader
+from fastpem.events.formats.root import RootReader
+from fastpem.events.formats.text import TextReader
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Item = TypeVar("Item")
+
+_READERS: dict[str, Callable[[Path], Reader]] = {
+    ".parquet": ParquetReader,
+    ".pq": ParquetReader,
+    ".npy": NumpyReader,
+    ".npz": NumpyReader,
+    **{text + zipped: TextReader for text in (".csv", ".tsv", ".txt") for zipped in ("", ".gz")},
+}
+_MOST_THREADS = 4
+
+
+@dataclass(frozen=True)
+class EventFile:
+    path: Path
+    tree: str | None
+
+    @contextmanager
+    def opened(self) -> Iterator[Reader]:
+        """Whatever a library raises over the file's contents becomes one line that names it."""
+        try:
+            with closing(self._reader()) as reader:
+                yield reader
+        except (ImportError, MemoryError, PermissionError):
+            raise
+        except Exception as error:  # The libraries share no base class.
+            lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+            cause = " ".join(lines[:3]).rstrip(".") or type(error).__name__
+            raise ValueError(f"Cannot read {str(self.path)!r}: {cause}.") from error
+
+    def _reader(self) -> Reader:
+        name = self.path.name.lower()
+        if name.endswith(".root"):
+            return RootReader(self.path, self.tree)
+        for suffix, reader in _READERS.items():
+            if name.endswith(suffix):
+                return reader(self.path)
+        raise ValueError(f"its name must end in one of .root, {', '.join(_READERS)}")
+
+
+class Piece(NamedTuple):
+    """Rows of a file that are read at once."""
+
+    file: EventFile
+    number: int
+    first_row: int
+    n_rows: int
+
+    def read(self, names: Sequence[Variable]) -> list[np.ndarray]:
+        with self.file.opened() as reader:
+            columns = reader.read(names, self.number)
+            for name, column in zip(names, columns, strict=True):
+                if column.ndim == 1 and len(column) != self.n_rows:
+                    raise ValueError(
+                        f"column {name!r} has {len(column):,} rows, and others {self.n_rows:,}"
+                    )
+        return columns
+
+
+class Files:
+    """Files with the same kind of events."""
+
+    def __init__(self, source: PathLike | Sequence[PathLike], tree: str | None = None) -> None:
+        entries = [source] if isinstance(source, str | os.PathLike) else source
+        self.files = [file for entry in entries for file in _matching(os.fspath(entry), tree)]
+        seen = set()
+        for file in self.files:
+            if (identity := (file.path.resolve(), file.tree)) in seen:
+                raise ValueError(f"{str(file.path)!r} is listed twice: its events would count so.")
+            seen.add(identity)
+
+    @property
+    def names(self) -> tuple[Variable, ...]:
+        return self._contents[0][0]
+
+    def pieces(self, names: Sequence[Variable]) -> list[Piece]:
+        """All rows, in order. Raises unless every file has these columns."""
+        for file, (present, _) in zip(self.files, self._contents, strict=True):
+            for name in names:
+                require_name(name, present, repr(str(file.path)))
+        return [piece for _, pieces in self._contents for piece in pieces]
+
+    def read(self, names: Sequence[Variable], *, keep_text: bool = False) -> np.ndarray:
+        """A structured array, in the types of the files."""
+        pieces = self.pieces(names)
+
+        def read_piece(piece: Piece) -> list[np.ndarray]:
+            columns = piece.read(names)
+            return [_plain(*pair, piece, keep_text) for pair in zip(names, columns, strict=True)]
+
+        ends = np.cumsum([piece.n_rows for piece in pieces])
+        first = read_piece(pieces[0])
+        kinds = [column.dtype for column in first]
+
+        def place(events: np.ndarray, piece: Piece, end: int) -> list[np.dtype]:
+            columns = first if piece is pieces[0] else read_piece(piece)
+            wider = [np.result_type(*pair) for pair in zip(kinds, columns, strict=True)]
+            if wider == kinds:
+                fields = [events[str(name)][end - piece.n_rows : end] for name in names]
+                interleave(columns, fields)
+            return wider
+
+        while True:  # Once more if a later piece needs a wider type than the first.
+            events = np.empty(ends[-1], dtype=list(zip(map(str, names), kinds, strict=True)))
+            needed = list(read_ahead(partial(place, events), pieces, ends))
+            if all(wider == kinds for wider in needed):
+                return events
+            kinds = [np.result_type(*column) for column in zip(*needed, strict=True)]
+
+    @cached_property
+    def _contents(self) -> list[tuple[tuple[Variable, ...], list[Piece]]]:
+        contents = []
+        for file in self.files:
+            with file.opened() as reader:
+                bounds = reader.bounds
+                spans = enumerate(zip(bounds, np.diff(bounds).tolist(), strict=False))
+                contents.append((tuple(reader.names), [Piece(file, i, *span) for i, span in spans]))
+        return contents
+
+
+def read_events(
+    source: PathLike | Sequence[PathLike],
+    *,
+    columns: Sequence[Variable] | None = None,
+    tree: str | None = None,
+) -> np.ndarray:
+    """Read ROOT, Parquet, NumPy or CSV files into one structured array.
+
+    `source` is a path, a glob, or a list of those. Only the `columns` asked for are read, and they
+    must be numeric. By default all are, text too. `tree` is needed if a ROOT file has several.
+    """
+    if not names_files(source):
+        raise ValueError(f"`source` must be a path, a glob or a list of those, not {source!r:.80}.")
+    files = Files(source, tree)
+    if columns is None:
+        return files.read(files.names, keep_text=True)
+    return files.read(listed(columns, "columns"))
+
+
+def names_files(events: Any) -> bool:
+    entries = events if isinstance(events, list | tuple) else [events]
+    return bool(entries) and all(isinstance(entry, str | os.PathLike) for entry in entries)
+
+
+def expand(entry: str) -> list[str]:
+    """The file of this very name, or else those that match it as a glob."""
+    pattern = os.path.expanduser(entry)
+    paths = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
+    if not paths:
+        raise FileNotFoundError(f"No file matches {entry!r}.")
+    if folders := [path for path in paths if os.path.isdir(path)]:
+        raise ValueError(f"{folders[0]!r} is a folder. Name its files, as in 'folder/*.parquet'.")
+    return paths
+
+
+def _matching(entry: str, tree: str | None) -> list[EventFile]:
+    if ".root:" in entry and not os.path.exists(entry):
+        stem, _, tree = entry.rpartition(".root:")
+        entry = stem + ".root"
+    return [EventFile(Path(path).absolute(), tree) for path in expand(entry)]
+
+
+def _plain(name: Variable, column: np.ndarray, piece: Piece, keep_text: bool) -> np.ndarray:
+    """A flat column with NaN for what is missing."""
+    if keep_text and flaw_of(column) == TEXT:
+        return column.astype(object) if column.dtype.kind in "US" else column
+    require_numeric(column, name, repr(str(piece.file.path)))
+    if column.dtype == object or np.ma.is_masked(column):
+        return np.ma.filled(column.astype(float), np.nan)
+    return np.ma.getdata(column)
+
+
+def read_ahead(read: Callable[..., Item], *arguments: Iterable[Any]) -> Iterator[Item]:
+    """Like `map`, with a few calls under way in threads, since decompressing frees the GIL."""
+    n_threads = min(_MOST_THREADS, os.cpu_count() or 1)
+    with ThreadPoolExecutor(n_threads) as threads:
+        pending: deque[Future[Item]] = deque()
+        for each in zip(*arguments, strict=True):
+            pending.append(threads.submit(read, *each))
+            if len(pending) > n_threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,1 @@
+"""One reader for each file format, each a thin layer over the field's library."""

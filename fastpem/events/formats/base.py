@@ -1,0 +1,36 @@
+"""What all readers offer."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from fastpem.events.columns import Variable
+
+PIECE_ROWS = 2**20  # Files are read in pieces of about this many rows, where the format allows.
+
+
+class Reader(Protocol):
+    """An open file. A file without names has the positions of its columns in their place."""
+
+    path: Path
+    names: Sequence[Variable]
+
+    @property
+    def bounds(self) -> Sequence[int]:
+        """The first row of each piece, and then the number of rows."""
+
+    def read(self, names: Sequence[Variable], piece: int) -> list[np.ndarray]:
+        """Columns as the file holds them: a jagged one is an array of arrays, or not flat."""
+
+    def close(self) -> None: ...
+
+
+def merged_bounds(bounds: Sequence[int]) -> list[int]:
+    """Join a format's own small pieces."""
+    kept = [0]
+    for bound in bounds[:-1]:
+        if bound - kept[-1] >= PIECE_ROWS // 2:
+            kept.append(int(bound))
+    return [*kept, int(bounds[-1])]

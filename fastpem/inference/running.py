@@ -1,0 +1,132 @@
+"""Runs toys in batches, here or on an executor, and keeps those that are finished."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastpem.arrays import rows_of
+from fastpem.events.chunks import is_client, sending_events
+from fastpem.fitting.finder import Finder
+from fastpem.inference.toys import ENOUGH_EXCEEDANCES, Toys, make_toys, reaches
+from fastpem.kernels.jit import one_thread
+from fastpem.progress import progress_bar
+
+_LABELS_AT_ONCE = 2**22
+_FIRST_BATCH = 24
+_LARGEST_BATCH = 256
+_TASK_SECONDS = 0.5  # Ctrl-C loses no more than this of each worker's time.
+_FEWEST_TASKS, _MOST_TASKS = 32, 4096
+
+
+def require_executor(executor: Any) -> None:
+    if executor is not None and not hasattr(executor, "submit"):
+        raise ValueError(
+            "`executor` must be one of concurrent.futures or a Dask client, but is a "
+            f"{type(executor).__name__}."
+        )
+
+
+class ToyRun:
+    """Neither the batches nor the executor change a toy."""
+
+    def __init__(self, finder: Finder, seed: np.random.SeedSequence) -> None:
+        self._finder, self._seed = finder, seed
+        self._done: list[Toys] = []
+
+    def finished(self) -> Toys:
+        return Toys.join(self._done)
+
+    def run(
+        self, numbers: range, stop_at: float | None, executor: Any, progress: bool | None
+    ) -> Toys:
+        """Make these toys, or the first of them up to where enough have reached `stop_at`."""
+        n_reached = 0
+        with (
+            progress_bar(progress, "Toys", "toys", len(numbers)) as bar,
+            closing(self._batches(numbers, executor)) as batches,
+        ):
+            for batch in batches:
+                bar.update(len(batch.numbers))
+                if stop_at is None:
+                    continue
+                reached = batch.numbers[reaches(batch.statistics, stop_at)]
+                if n_reached + len(reached) >= ENOUGH_EXCEEDANCES:
+                    n_toys = reached[ENOUGH_EXCEEDANCES - n_reached - 1] - numbers.start + 1
+                    return Toys(*rows_of(self.finished(), slice(n_toys)))
+                n_reached += len(reached)
+        return self.finished()
+
+    def _batches(self, numbers: range, executor: Any) -> Any:
+        """In order. The first toys are made here: they may be enough, and they set the pace."""
+        started = time.perf_counter()
+        yield from self._here(numbers[:_FIRST_BATCH])
+        seconds_each = (time.perf_counter() - started) / _FIRST_BATCH
+        rest = numbers[_FIRST_BATCH:]
+        if executor is not None and rest:
+            size = min(_TASK_SECONDS / seconds_each, len(rest) / _FEWEST_TASKS)
+            try:
+                for batch in self._there(
+                    rest, int(max(size, len(rest) / _MOST_TASKS)) + 1, executor
+                ):
+                    rest = rest[len(batch.numbers) :]
+                    yield batch
+            except BrokenExecutor as error:
+                warnings.warn(f"The other toys run in this process. {error}", stacklevel=4)
+        yield from self._here(rest)
+
+    def _here(self, numbers: range) -> Iterator[Toys]:
+        for batch in _in_batches(self._finder, numbers):
+            self._done.append(make_toys(self._finder, batch, self._seed))
+            yield self._done[-1]
+
+    def _there(self, numbers: range, size: int, executor: Any) -> Iterator[Toys]:
+        submit: Callable[..., Any] = executor.submit
+        finder: Any = self._finder
+        if is_client(executor):  # One copy for each worker, which Dask can make again.
+            submit = partial(executor.submit, pure=False)
+            with sending_events():
+                finder = submit(_unchanged, finder)
+        futures: list[Any] = []
+        n_taken = 0
+        try:
+            for start in range(0, len(numbers), size):
+                futures.append(submit(_task, finder, numbers[start : start + size], self._seed))
+            for n_taken, future in enumerate(futures):  # noqa: B007 (the clean-up reads it)
+                self._done.append(future.result())
+                yield self._done[-1]
+        finally:
+            self._harvest(futures[n_taken:], executor)
+
+    def _harvest(self, futures: list[Any], executor: Any) -> None:
+        """Keep the batches that came in out of turn, and call off the others."""
+        if is_client(executor):
+            self._done += executor.gather([f for f in futures if f.status == "finished"])
+            executor.cancel(futures)
+        else:
+            ended = [future for future in futures if not future.cancel() and future.done()]
+            self._done += [future.result() for future in ended if not future.exception()]
+
+
+def _in_batches(finder: Finder, numbers: range) -> Iterator[range]:
+    """Batches grow, so that little is wasted if the toys stop early."""
+    largest = int(np.clip(_LABELS_AT_ONCE // len(finder.pool.is_data), 2, _LARGEST_BATCH))
+    start = 0
+    while start < len(numbers):
+        size = min(max(_FIRST_BATCH, numbers[start]), largest)
+        yield numbers[start : start + size]
+        start += size
+
+
+def _task(finder: Finder, numbers: range, seed: np.random.SeedSequence) -> Toys:
+    with one_thread():
+        return Toys.join(make_toys(finder, batch, seed) for batch in _in_batches(finder, numbers))
+
+
+def _unchanged(finder: Finder) -> Finder:
+    return finder

@@ -1,0 +1,202 @@
+"""Data, simulation and the fitted signal along one variable, with pulls."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+from scipy.special import gammaincinv, xlogy
+
+from fastpem.arrays import Floats
+from fastpem.events.columns import Variable
+from fastpem.events.samples import Sample, WeightsLike
+from fastpem.events.tables import EventsLike
+from fastpem.fitting.background import Background
+from fastpem.fitting.signal_fit import SignalFit
+from fastpem.inference.inputs import read_simulation_again
+from fastpem.inference.result import SearchResult
+from fastpem.report.figures import canvas
+from fastpem.report.figures.canvas import AS_TEXT, LEGEND, SIGNAL, SIMULATION
+from fastpem.report.figures.focus import Focus, drawn_signal, log_ratio_in
+from fastpem.report.pages import bump_label, shown_name
+
+_FEWEST_TO_BIN = 20
+_MOST_BINS = 60
+_ONE_SIGMA = 0.158655  # The probability beyond it.
+
+
+class _Weighted(NamedTuple):
+    values: Floats
+    weights: Floats  # In observed events.
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """What the figures of one result show, read once."""
+
+    signal: SignalFit
+    simulation: Sample
+    data: Floats
+    n_background: float
+    simulation_label: str
+    signal_label: str
+
+    @classmethod
+    def read(
+        cls,
+        result: SearchResult | SignalFit,
+        simulation: EventsLike | Background,
+        data: EventsLike,
+        weights: WeightsLike,
+    ) -> "Samples":
+        signal = canvas.signal_of(result)
+        background, values = signal.background, signal.background.read_data(data)
+        label, bump, total = "Simulation", "signal", float(len(values))
+        sample = None
+        if isinstance(result, SearchResult):
+            bump, total = bump_label(result), (result.settings.expected_background or [total])[0]
+            if result.variations:
+                label = "Nominal simulation"
+                if len(background.simulation.values):
+                    sample, label = background.simulation, "Simulation, variations fitted"
+        if sample is None:
+            rng = np.random.default_rng(0)
+            sample, _ = read_simulation_again(background, simulation, weights, {}, rng)
+        if signal.fraction:
+            total = signal.n_signal * (1 - signal.fraction) / signal.fraction
+        return cls(signal, sample, values, total, label, f"With the fitted {bump}")
+
+    @property
+    def background(self) -> _Weighted:
+        return _Weighted(self.simulation.values, self.n_background * self.simulation.shares)
+
+    def bump(self, variable: Variable) -> _Weighted:
+        """Where the signal follows the background, only reweighted simulation can show it."""
+        signal = self.signal
+        if variable in signal.selected_variables:
+            values = drawn_signal(signal)
+            weights = np.ones(len(values))
+        else:
+            values, weights = self.background
+            ratios = log_ratio_in(signal, np.arange(len(signal.columns)), values)
+            weights = weights * np.exp(ratios - ratios.max())
+        return _Weighted(values, weights * signal.n_signal / max(weights.sum(), 1e-300))
+
+
+def distribution(
+    result: SearchResult | SignalFit,
+    simulation: EventsLike | Background,
+    data: EventsLike,
+    variable: Variable | None = None,
+    *,
+    weights: WeightsLike = None,
+    bins: ArrayLike | None = None,
+    focus: bool = True,
+    ax: Axes | None = None,
+) -> tuple[Axes, Axes]:
+    """Draw a variable, by default the most telling. Returns the axes of counts and of pulls.
+
+    With `focus`, only events that look like the signal in its *other* variables are shown, since a
+    projection of all would hide a small signal. `bins` are a count or edges. `weights` are needed
+    only if the search had them as an array.
+    """
+    samples = Samples.read(result, simulation, data, weights)
+    variable = canvas.ranked_variables(samples.signal)[0] if variable is None else variable
+    return draw_distribution(samples, variable, bins, focus, ax)
+
+
+def draw_distribution(
+    samples: Samples, variable: Variable, bins: ArrayLike | None, focus: bool, ax: Axes | None
+) -> tuple[Axes, Axes]:
+    signal, column = samples.signal, canvas.column_of(samples.signal, variable)
+    cut = Focus(signal, [variable], focus)
+    observed = samples.data[cut.rows(samples.data), column]
+    if bins is None:
+        guide = observed if len(observed) > _FEWEST_TO_BIN else samples.data[:, column]
+        edges = canvas.bin_edges(signal, variable, guide, _MOST_BINS)
+    else:
+        edges = np.histogram_bin_edges(observed, bins)
+
+    def sums_and_squares(events: _Weighted) -> list[Floats]:
+        rows = cut.rows(events.values)
+        values, weights = events.values[rows, column], events.weights[rows]
+        return [np.histogram(values, edges, weights=w)[0] for w in (weights, weights**2)]
+
+    counts = np.histogram(observed, edges)[0].astype(float)
+    expected, variances = sums_and_squares(samples.background)
+    total = expected + sums_and_squares(samples.bump(variable))[0]
+
+    ax, pull_ax = _with_pull_axes(canvas.axes_or_new(ax))
+    _draw_simulation(ax, edges, expected, np.sqrt(variances), samples.simulation_label)
+    if signal.components:
+        line: dict[str, Any] = {"color": SIGNAL, "baseline": None, "lw": canvas.scaled(1.6)}
+        ax.stairs(total, edges, label=samples.signal_label, **line)
+        pull_ax.stairs(_pulls(total, expected, variances), edges, **line)
+    highest = _draw_data(ax, edges, counts)
+    _draw_pulls(pull_ax, edges, _pulls(counts, expected, variances))
+
+    peaks = np.searchsorted(edges[1:-1], [c.location[variable] for c in signal.components])
+    _set_count_range(ax, max(highest, total.max()), total[peaks])
+    n_outside = len(observed) - int(counts.sum())
+    outside = f"{n_outside:,} event{'s' * (n_outside > 1)} off the axis" * bool(n_outside)
+    canvas.add_note(ax, "; ".join(filter(None, [cut.note, outside])))
+    ax.legend(loc="best", **LEGEND)
+    ax.set(xlim=edges[[0, -1]], ylabel="Events per bin")
+    pull_ax.set_xlabel(shown_name(variable), **AS_TEXT)
+    return ax, pull_ax
+
+
+def _draw_simulation(ax: Axes, edges: Floats, expected: Floats, noise: Floats, label: str) -> None:
+    ax.stairs(expected, edges, fill=True, color=SIMULATION, alpha=0.45, label=label)
+    hatched: dict[str, Any] = {"hatch": "//////", "color": SIMULATION, "lw": 0}
+    ax.stairs(expected + noise, edges, baseline=expected - noise, **hatched)
+
+
+def _draw_data(ax: Axes, edges: Floats, counts: Floats) -> float:
+    """With Garwood's intervals. Returns the highest end."""
+    middles, counts = ((edges[1:] + edges[:-1]) / 2)[counts > 0], counts[counts > 0]
+    low, high = gammaincinv(counts, _ONE_SIGMA), gammaincinv(counts + 1, 1 - _ONE_SIGMA)
+    dots: dict[str, Any] = {"color": canvas.ink(), "ms": canvas.scaled(3), "lw": canvas.scaled(1)}
+    ax.errorbar(middles, counts, (counts - low, high - counts), fmt="o", label="Data", **dots)
+    return float(high.max(initial=1.0))
+
+
+def _draw_pulls(ax: Axes, edges: Floats, pulls: Floats) -> None:
+    ax.stairs(pulls, edges, fill=True, color="grey", alpha=0.7, zorder=0)
+    ax.axhline(0, color=canvas.ink(), lw=0.6)
+    reach = max(3.0, 1.15 * np.abs(pulls).max())
+    ax.set(ylim=(-reach, reach), ylabel="Pull")
+
+
+def _with_pull_axes(ax: Axes) -> tuple[Axes, Axes]:
+    """Give the lowest quarter of the axes' place to the pulls."""
+    place = ax.get_subplotspec()
+    if place is None:
+        lower, upper = ax.get_position().splity(0.25)
+        ax.set_position(upper)
+        pull_ax = ax.figure.add_axes(lower.bounds, sharex=ax)
+    else:
+        grid = place.subgridspec(2, 1, height_ratios=(3, 1), hspace=0.02)
+        ax.set_subplotspec(grid[0])
+        pull_ax = ax.figure.add_subplot(grid[1], sharex=ax)
+    ax.tick_params(labelbottom=False)
+    return ax, pull_ax
+
+
+def _pulls(counts: Floats, expected: Floats, variances: Floats) -> Floats:
+    """The signed root of the Poisson deviance, allowing for the noise of the simulation."""
+    weight = np.where(expected > 0, variances / np.maximum(expected, 1e-12), 0.0)
+    weight[weight == 0] = max(variances.sum() / max(expected.sum(), 1e-12), 1e-9)
+    counts, expected = counts.clip(min=0), expected.clip(min=0)
+    fitted = np.maximum((weight * counts + expected) / (weight + 1), 1e-300)
+    deviances = xlogy(counts, counts / fitted) + xlogy(expected, expected / fitted) / weight
+    return np.sign(counts - expected) * np.sqrt(2 * deviances.clip(min=0))
+
+
+def _set_count_range(ax: Axes, top: float, at_peaks: Floats) -> None:
+    """Logarithmic if the signal would lie flat on the axis. The top is left to the legend."""
+    if top > 30 * at_peaks.min(initial=top) and top > 100:
+        ax.set(yscale="log", ylim=(0.3, top**1.3))
+    else:
+        ax.set_ylim(0, 1.35 * top)

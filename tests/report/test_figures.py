@@ -1,0 +1,127 @@
+import io
+import subprocess
+import sys
+
+import matplotlib.pyplot as plt
+import mplhep
+import numpy as np
+import pytest
+from matplotlib.patches import StepPatch
+from matplotlib.path import Path
+from numpy.testing import assert_allclose
+
+import fastpem
+from fastpem import plot
+
+NAMES = ["$x_{", "<b>$a$", 'a"b μ']
+
+
+def table(values):
+    return dict(zip(NAMES, values.T, strict=True))
+
+
+@pytest.fixture(scope="module")
+def case():
+    rng = np.random.default_rng(0)
+
+    def background(n):
+        return np.column_stack(
+            [100 + rng.exponential(30, n), rng.normal(size=n), rng.poisson(1, n)]
+        )
+
+    signal = np.column_stack([rng.normal([160, 1], [3, 0.2], (2000, 2)), rng.poisson(1, 2000)])
+    simulation, data = table(background(20_000)), table(np.vstack([background(4000), signal[:150]]))
+    return fastpem.search(simulation, data, n_toys=200, rng=0), simulation, data, signal
+
+
+def steps(ax):
+    return {p.get_label(): p.get_data() for p in ax.patches if isinstance(p, StepPatch)}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_distribution_shows_the_counts_in_the_users_units(case, name):
+    result, simulation, data, _ = case
+    ax, pull_ax = plot.distribution(result, simulation, data, name, focus=False)
+    expected, edges, _ = steps(ax)["Simulation"]
+    scale = (4150 - result.signal.n_signal) / 20_000
+    assert_allclose(expected, scale * np.histogram(simulation[name], edges)[0])
+    counts = np.histogram(data[name], edges)[0]
+    assert ax.containers[0].lines[0].get_ydata().tolist() == counts[counts > 0].tolist()
+    bump = steps(ax)["With the fitted signal"].values - expected
+    assert bump.sum() == pytest.approx(result.signal.n_signal, rel=0.02)
+    pulls, plenty = pull_ax.patches[-1].get_data().values, expected > 150
+    gaussian = (counts - expected)[plenty] / np.sqrt((1 + scale) * expected[plenty])
+    assert_allclose(pulls[plenty], gaussian, rtol=0.15, atol=0.05)
+    assert pull_ax.get_xlabel() == name
+
+
+def test_focus_brings_out_the_signal(case):
+    largest = [
+        plot.distribution(*case[:3], focus=focus)[1].patches[-1].get_data().values.max()
+        for focus in (False, True)
+    ]
+    assert largest[1] > 1.2 * largest[0]
+
+
+def test_contours_hold_their_share_of_the_signal(case):
+    result, _, data, signal = case
+    _, given = plt.subplots()
+    ax = plot.pair(result, data, *NAMES[:2], ax=given)
+    assert ax is given
+    inside = [Path(line.get_xydata()).contains_points(signal[:, :2]).mean() for line in ax.lines]
+    assert inside == pytest.approx([0.68, 0.95], abs=0.1)
+    assert len(plot.pairs(result, data, NAMES)) == 3
+
+
+def test_the_toys_and_the_choice_of_a_model(case):
+    result = case[0]
+    counted, _, observed = plot.toys(result).lines
+    assert_allclose(counted.get_ydata(), [np.mean(result.toys >= t) for t in counted.get_xdata()])
+    assert observed.get_xdata()[0] == result.statistic
+    events, _ = fastpem.datasets.poster_subspaces(rng=0)
+    for fit in (result, result.background, fastpem.fit_mixture(events, 2, penalty="auto", rng=0)):
+        assert min(min(line.get_ydata()) for line in plot.path(fit).lines) == 0
+
+
+def test_the_injection_scan():
+    scan = fastpem.InjectionScan(
+        np.array([9, 0]), np.array([[2, 4, 6], [0, 1, 2]]), np.eye(2)[0] > 0
+    )
+    ax = plot.injection(scan)
+    assert ax.lines[0].get_xydata().tolist() == [[0, 1], [9, 4]]
+    assert [text.get_text() for text in ax.texts] == ["0%", "67%"]
+
+
+@pytest.mark.parametrize("style", ["default", mplhep.style.CMS])
+def test_names_stay_text_under_any_style(case, style):
+    picture = io.StringIO()
+    with plt.style.context([style, {"svg.fonttype": "none"}]):
+        plot.summary(*case[:3]).savefig(picture, format="svg")
+    assert ">$x_{<" in picture.getvalue()
+    assert ">&lt;b&gt;$a$<" in picture.getvalue()
+    assert "<b>$a$" not in case[0]._repr_html_()
+    assert "&lt;b&gt;$a$" in case[0]._repr_html_()
+
+
+def test_sentinels_and_a_search_that_found_nothing(rng):
+    events = np.where(rng.random(1200) < 0.3, -999, rng.gamma(3, 20, 1200))
+    result = fastpem.search(events[:1000], events[1000:], n_toys=0, rng=0)
+    ax = plot.summary(result, events[:1000], events[1000:]).axes[0]
+    assert ax.get_xlim()[0] > -1
+    assert "off the axis" in ax.get_title("right")
+    with pytest.raises(ValueError, match="no toys"):
+        plot.toys(result)
+    with pytest.raises(ValueError, match="no column 'm'"):
+        plot.distribution(result, events, events, "m")
+
+
+def test_the_core_needs_no_extra():
+    code = """
+import sys
+sys.modules.update(dict.fromkeys("matplotlib uproot pyarrow duckdb dask awkward pandas".split()))
+import fastpem
+fastpem.Mixture([1], [[0]], [[[1]]]).logpdf([0.0])
+fastpem.plot
+"""
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert ended.stderr.endswith('pip install "fastpem[plot]"\n')
