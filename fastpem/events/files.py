@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from fastpem.events.columns import (
+    JAGGED,
     TEXT,
     Variable,
     flaw_of,
@@ -78,13 +79,19 @@ class Piece(NamedTuple):
     n_rows: int
 
     def read(self, names: Sequence[Variable]) -> list[np.ndarray]:
+        """Stops at a jagged column, since a file may have a thousand more."""
+        columns = []
         with self.file.opened() as reader:
-            columns = reader.read(names, self.number)
-            for name, column in zip(names, columns, strict=True):
-                if column.ndim == 1 and len(column) != self.n_rows:
+            for name, column in zip(names, reader.read(names, self.number), strict=True):
+                if flaw_of(column) == JAGGED:
+                    break
+                if len(column) != self.n_rows:
                     raise ValueError(
                         f"column {name!r} has {len(column):,} rows, and others {self.n_rows:,}"
                     )
+                columns.append(column)
+        if len(columns) < len(names):
+            require_numeric(column, name, repr(str(self.file.path)))
         return columns
 
 

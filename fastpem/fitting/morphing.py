@@ -55,7 +55,7 @@ class Morpher:
         weights = nominal * factors + terms
         return values, weights / weights.sum()
 
-    def parts(self, morph: Morph) -> list[tuple[Floats, Floats]]:
+    def _parts(self, morph: Morph) -> list[tuple[Floats, Floats]]:
         """The events and weights that each source contributes. All weights together sum to 1."""
         values, weights = self.slid(morph.slid)
         weights *= 1 - morph.shares.sum()
@@ -74,7 +74,7 @@ class Morpher:
         """
         if not morph.strengths.any():
             return self.nominal
-        parts = self.parts(morph)
+        parts = self._parts(morph)
         size = self._justified_size(morph)
         chances = np.concatenate(
             [np.full(len(w), min(1.0, size * (w @ w) / w.sum())) for _, w in parts]

@@ -1,11 +1,12 @@
 """The morph of a simulation that describes the data best."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from fastpem.arrays import Floats, Integers
+from fastpem.arrays import Flags, Floats, Integers
 from fastpem.fitting.morphing import Morph, Morpher
 from fastpem.fitting.probes import Probes
 from fastpem.fitting.starts import subsample
@@ -14,121 +15,198 @@ from fastpem.kernels.layout import Events
 _REFERENCE_EVENTS = 2**16
 _FINEST_EVENTS = 4
 _FIRST_STEPS = np.linspace(0, 1, 7)
-_ZOOMS = (1 / 6, 1 / 24, 1 / 96)  # A hard edge pins a slide down to a few events.
+_FINEST_ZOOM = 2.0  # In negligible amounts.
+_OUTLYING = 4.0  # Larger misfits count less, so that a signal, which shows in few, drags little.
 _PROBES_EACH = (4, 32)  # The fewest and the most for a variation.
+_LOCAL_PROBES = 4
 _RELUCTANCE = 0.4  # The pull of a full variation. It settles ties: up and down, mixed and slid.
 _NEGLIGIBLE = 0.05  # Of a standard deviation, and of a variation.
 
 
 class _Slides(NamedTuple):
-    """The probes' means after sliding, as if each slide were piecewise linear and they added up."""
+    """The readings after sliding, as if each slide were piecewise linear and they added up."""
 
     base: Floats
     steps: list[Floats]  # For each variation...
-    changes: list[Floats]  # ...and (steps, probes) from the base.
+    changes: list[Floats]  # ...and at each of its steps, from the base.
 
     def at(self, amounts: Floats) -> Floats:
-        means = self.base.copy()
+        readings = self.base.copy()
         for amount, steps, changes in zip(amounts, self.steps, self.changes, strict=True):
             place = np.interp(amount, steps, np.arange(len(steps)))
-            means += (1 - np.abs(place - np.arange(len(steps)))).clip(min=0) @ changes
-        return means
+            readings += (changes.T @ (1 - np.abs(place - np.arange(len(steps)))).clip(min=0)).T
+        return readings
+
+    def of(self, probes: Integers) -> "_Slides":
+        return _Slides(self.base[:, probes], self.steps, [c[..., probes] for c in self.changes])
 
 
 class NuisanceFit:
-    """Matches the data's means of the probes that the variations move the most.
+    """Matches the data in the probes that the variations move the most.
 
-    Means of real events, unlike a fitted density, have no error of their own to mistake for one.
+    Real events, unlike a fitted density, have no error of their own to mistake for a variation.
     """
 
     def __init__(self, morpher: Morpher, data: Floats, rng: np.random.Generator) -> None:
         self._morpher, nominal = morpher, morpher.nominal
         reference = subsample(Events.plain(data), _REFERENCE_EVENTS, rng).values
-        self._noise = 1 / len(data) + 1 / nominal.effective_size
         self._probes = Probes(reference, _FINEST_EVENTS / len(reference))
+        self._sizes = np.array([len(data), nominal.effective_size])
 
-        start = self._probes.means(nominal.values, nominal.shares)
+        self._observed = self._probes.read(data, np.ones(len(data)))
+        self._start = self._probes.read(nominal.values, nominal.shares)
         samples = [variation.sample for variation in morpher.variations]
-        ends = np.array([self._probes.means(s.values, s.shares) for s in samples]) - start
-        slides = [
-            np.array([start, *(self._slid(alone * step) for step in _FIRST_STEPS[1:])]) - start
+        self._ends = np.array([self._probes.read(s.values, s.shares) for s in samples])
+        self._first_slides = [
+            np.array([self._slid(alone * step) for step in _FIRST_STEPS]) - self._start
             for alone in np.eye(len(samples))
         ]
-        self._chosen = np.unique(
-            np.concatenate([self._telling(k, ends[k], slides[k]) for k in range(len(samples))])
-        )
-        self._start, self._ends = start[self._chosen], (ends + start)[:, self._chosen]
-        self._first_slides = [changes[:, self._chosen] for changes in slides]
-        self._observed = self._probes.means(data, np.ones(len(data)))[self._chosen]
-        self._data_whitener = self._whitener(Events.plain(reference))
-        sizes = np.linalg.norm((self._ends - self._start) @ self._data_whitener, axis=1)
-        self._least = _NEGLIGIBLE / sizes.clip(min=1)
+        self._telling, reaches = zip(*map(self._telling_of, range(len(samples))), strict=True)
+        self._least = _NEGLIGIBLE / np.maximum(reaches, 1)
 
-    def best(self, allowed: Integers, rng: np.random.Generator) -> Morph:
+    def best(self, allowed: Integers) -> Morph:
         """The best morph towards the `allowed` variations."""
+        paths = np.array([self._paths[index] for index in allowed])
+        return self._along(allowed, paths.T)[0]
+
+    @cached_property
+    def _paths(self) -> list[tuple[bool, bool]]:
+        """For each variation: may it mix, and may it slide?
+
+        Other events do one or the other. Mixing averages the noise of two samples, which improves
+        any fit, so it must win by more than that.
+        """
+        paths = []
+        for index, variation in enumerate(self._morpher.variations):
+            mixes = variation.reweights
+            if not variation.reweights:
+                alone = np.array([index])
+                fits = [self._along(alone, only[:, None]) for only in np.eye(2, dtype=bool)]
+                (mixed, _), (slid, local) = fits
+                probes = np.union1d(self._telling[index], local)
+                mixing, sliding = (
+                    (self._misfits(readings[:, probes], probes, self._whitener(probes)) ** 2).sum()
+                    for readings in (
+                        self._mixed(self._start, mixed, self._ends),
+                        self._slid(slid.slid),
+                    )
+                )
+                share, noisy = mixed.mixed[index], self._sizes[0] / self._sizes.sum()
+                mixes = mixing + 2 * share * (1 - share) * noisy * len(probes) < sliding
+            paths.append((mixes, variation.reweights or not mixes))
+        return paths
+
+    def _along(self, allowed: Integers, paths: Flags) -> tuple[Morph, Integers]:
+        """The best morph on the open `paths` (2, allowed), and the probes that decided it."""
         changes = [self._first_slides[index] for index in allowed]
-        first = _Slides(self._start, [_FIRST_STEPS] * len(allowed), changes)
-        mixed = np.full(len(allowed), 0.3 / len(allowed))
-        morph = self._fitted(allowed, first, mixed, self._data_whitener)
-        # Variances from the data would bias the fit, as in Neyman's chi-squared.
-        events = Events.plain(*map(np.concatenate, zip(*self._morpher.parts(morph), strict=True)))
-        whitener = self._whitener(subsample(events, _REFERENCE_EVENTS, rng))
-        morph = self._fitted(allowed, first, morph.mixed[allowed], whitener)
-        for reach in _ZOOMS:
-            if morph.slid.any():
-                slides = self._around(morph.slid, allowed, reach)
-                morph = self._fitted(allowed, slides, morph.mixed[allowed], whitener)
-        return morph
+        slides = _Slides(self._start, [_FIRST_STEPS] * len(allowed), changes)
+        probes = np.unique(np.concatenate([self._telling[index] for index in allowed]))
+        start = np.zeros((2, len(self._ends)))
+        start[:, allowed] = paths * 0.3 / len(allowed)
+        morph = self._fitted(allowed, paths, slides, probes, Morph(*start))
+        moves = np.array([not self._morpher.variations[index].reweights for index in allowed])
+        smooth = paths & np.array([np.ones_like(moves), ~moves])
+        reach = _FIRST_STEPS[1]
+        while morph.slid.any() and reach > _FINEST_ZOOM * self._least[morph.slid > 0].min():
+            for index in allowed[moves & (morph.slid[allowed] > 0)]:
+                morph, probes = self._stepped(morph, index, reach, probes)
+            if smooth.any():
+                slides = self._around(morph.slid, allowed, smooth[1], reach)
+                morph = self._fitted(allowed, smooth, slides, probes, morph)
+            reach /= 3
+        return morph, probes
 
-    def _whitener(self, events: Events) -> Floats:
-        covariance = self._probes.covariance(events.values, np.abs(events.weights), self._chosen)
-        return np.linalg.inv(np.linalg.cholesky(self._noise * covariance)).T
+    def _stepped(
+        self, morph: Morph, index: int, reach: float, probes: Integers
+    ) -> tuple[Morph, Integers]:
+        """The best of a few slides of events. Between two, an edge would be blurred."""
+        _, trials, readings = self._trials(morph.slid, index, reach * np.linspace(-1, 1, 7))
+        squares = self._squared_pulls(readings[len(readings) // 2], readings)
+        probes = np.union1d(probes, np.argsort(-squares)[:_LOCAL_PROBES])
+        whitener, ends = self._whitener(probes), self._ends[..., probes]
+        mixed = [self._mixed(slid[:, probes], morph, ends) for slid in readings]
+        misfits = np.array([self._misfits(each, probes, whitener) for each in mixed])
+        costs = np.hypot(_OUTLYING, misfits).sum(axis=1)  # That is SciPy's soft_l1.
+        return morph._replace(slid=trials[costs.argmin()]), probes
 
-    def _fitted(self, allowed: Integers, slides: _Slides, mixed: Floats, whitener: Floats) -> Morph:
+    def _trials(self, slid: Floats, index: int, offsets: Floats) -> tuple[Floats, Floats, Floats]:
+        """Steps of one slide, with all the slides and the readings at each."""
+        steps = np.unique((slid[index] + offsets).clip(0, 1))
+        trials = np.where(np.arange(len(slid)) == index, steps[:, None], slid)
+        return steps, trials, np.array([*map(self._slid, trials)])
+
+    def _fitted(
+        self, allowed: Integers, paths: Flags, slides: _Slides, probes: Integers, last: Morph
+    ) -> Morph:
         from scipy.optimize import least_squares  # Slow to import, and seldom needed.
 
+        slides, ends, whitener = slides.of(probes), self._ends[..., probes], self._whitener(probes)
+        is_free = np.zeros((2, len(ends)), dtype=bool)
+        is_free[:, allowed] = paths
+
         def morph_at(amounts: Floats) -> Morph:
-            both = np.zeros((2, len(self._ends)))
-            both[:, allowed] = amounts.reshape(2, -1)
+            both = np.array(last)
+            both[is_free] = amounts
             return Morph(*both)
 
         def pulls(amounts: Floats) -> Floats:
             morph = morph_at(amounts)
-            means = (1 - morph.shares.sum()) * slides.at(morph.slid[allowed])
-            means += morph.shares @ self._ends
-            ties = (morph.strengths[allowed], morph.mixed[allowed] / 4)
-            return np.append((self._observed - means) @ whitener, _RELUCTANCE * np.array(ties))
+            readings = self._mixed(slides.at(morph.slid[allowed]), morph, ends)
+            ties = _RELUCTANCE * np.array([morph.strengths[allowed], morph.mixed[allowed] / 4])
+            return np.append(self._misfits(readings, probes, whitener), ties)
 
-        low, high = np.transpose([(0, 1)] * len(allowed) + [s[[0, -1]] for s in slides.steps])
-        start = np.append(mixed.clip(1e-3, 0.999), (0.55 * low + 0.45 * high)[len(allowed) :])
-        # The robust loss keeps a signal, which shows in few probes, from dragging the fit.
-        best = least_squares(pulls, start, bounds=(low, high), loss="soft_l1", f_scale=3).x
+        low, high = np.array([[(0, 1)] * len(allowed), [s[[0, -1]] for s in slides.steps]])[paths].T
+        margin = 0.02 * (high - low)
+        start = np.array(last)[is_free].clip(low + margin, high - margin)
+        best = least_squares(pulls, start, bounds=(low, high), loss="soft_l1", f_scale=_OUTLYING).x
         return Morph(*(amounts * (amounts > self._least) for amounts in morph_at(best)))
 
-    def _around(self, slid: Floats, allowed: Integers, reach: float) -> _Slides:
+    def _around(self, slid: Floats, allowed: Integers, is_free: Flags, reach: float) -> _Slides:
         """Slides close to these, among which their joint effect is exact."""
-        slides = _Slides(self._slid(slid)[self._chosen], [], [])
-        for index in allowed:
-            steps = np.unique((slid[index] + reach * np.linspace(-1, 1, 5)).clip(0, 1))
-            trials = np.where(np.arange(len(slid)) == index, steps[:, None], slid)
-            if slid[index]:
-                changes = np.array(list(map(self._slid, trials)))[:, self._chosen] - slides.base
-            else:
-                steps, changes = _FIRST_STEPS[:2], self._first_slides[index][:2]
+        slides = _Slides(self._slid(slid), [], [])
+        for index, free in zip(allowed, is_free, strict=True):
+            steps, changes = _FIRST_STEPS[:2], self._first_slides[index][:2] * free
+            if free and slid[index]:
+                steps, _, readings = self._trials(slid, index, reach * np.linspace(-1, 1, 3))
+                changes = readings - slides.base
             slides.steps.append(steps)
             slides.changes.append(changes)
         return slides
 
-    def _slid(self, amounts: Floats) -> Floats:
-        return self._probes.means(*self._morpher.slid(amounts))
+    def _telling_of(self, index: int) -> tuple[Integers, float]:
+        """The probes that a variation moves the most, and by how many standard deviations in all.
 
-    def _telling(self, index: int, end: Floats, slide: Floats) -> Integers:
-        """The probes that a variation moves by more than the noise of its events could."""
+        They are few unless it stands out from the noise of its own events, which they would fit.
+        """
         nominal, variation = self._morpher.nominal, self._morpher.variations[index]
         if variation.reweights:
             noise = ((variation.sample.shares - nominal.shares) ** 2).sum()
         else:
             noise = 1 / nominal.effective_size + 1 / variation.sample.effective_size
-        changes = np.maximum(end**2, (slide**2).max(axis=0))
-        n_clear = np.count_nonzero(changes > 2 * math.log(len(changes)) * noise)
-        return np.argsort(-changes)[: np.clip(n_clear, *_PROBES_EACH)]
+        moved = np.vstack([self._ends[[index]], self._start + self._first_slides[index]])
+        squares = self._squared_pulls(self._start, moved)
+        clear = 2 * math.log(len(squares)) * noise / (1 / self._sizes).sum()
+        telling = np.argsort(-squares)[: np.clip(np.count_nonzero(squares > clear), *_PROBES_EACH)]
+        return telling, math.sqrt(squares[telling].sum())
+
+    def _squared_pulls(self, base: Floats, others: Floats) -> Floats:
+        """For each probe, the largest that data with any of the `others` readings would show."""
+        every = np.arange(base.shape[1])
+        pulls = [
+            self._probes.pulls(np.array([other, base]), self._sizes, every) for other in others
+        ]
+        return np.square(pulls).max(axis=0)
+
+    def _misfits(self, readings: Floats, probes: Integers, whitener: Floats) -> Floats:
+        both = np.array([self._observed[:, probes], readings])
+        return whitener @ self._probes.pulls(both, self._sizes, probes)
+
+    def _whitener(self, probes: Integers) -> Floats:
+        return np.linalg.inv(np.linalg.cholesky(self._probes.covariance(probes)))
+
+    def _slid(self, amounts: Floats) -> Floats:
+        return self._probes.read(*self._morpher.slid(amounts))
+
+    @staticmethod
+    def _mixed(slid: Floats, morph: Morph, ends: Floats) -> Floats:
+        return (1 - morph.shares.sum()) * slid + (ends.T @ morph.shares).T

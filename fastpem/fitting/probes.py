@@ -1,37 +1,54 @@
-"""Functions of an event whose means tell two distributions apart."""
+"""Simple summaries of events that tell two distributions apart."""
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, xlogy
 
 from fastpem.arrays import Floats, Integers
 
 _CELLS = 64
 _CHUNK = 2**15
 _RIDGE = 0.02
+_TINY = 1e-9
+
+
+def _halves() -> Floats:
+    """Which cells make up the left and the right half of each run of 64, 32 ... 2 cells."""
+    halves = np.zeros((2, _CELLS - 1, _CELLS))
+    for node in range(1, _CELLS):
+        half = _CELLS >> node.bit_length()
+        middle = (2 * node + 1) * half - _CELLS
+        halves[0, node - 1, middle - half : middle] = halves[
+            1, node - 1, middle : middle + half
+        ] = 1
+    return halves
+
+
+_HALVES = _halves()
 
 
 class Probes:
-    """Haar wavelets in each variable, and the first and second powers of decorrelated scores.
+    """How runs of cells in each variable split in half, and the moments of decorrelated scores.
 
-    Over the `reference` events each has a variance of about 1. The cells are even in normal scores,
-    and the outermost ones hold the share `finest` of those events.
+    The cells are even in the normal scores of the `reference` events, of which the outermost ones
+    hold the share `finest`. A sample's *readings* are (2, probes): for a split the shares of its
+    halves, and for a moment its value and 0. Readings of a mixture of samples add up.
     """
 
     def __init__(self, reference: Floats, finest: float) -> None:
         reach = -ndtri(min(finest, 1 / _CELLS))
         levels = ndtr(np.linspace(-reach, reach, _CELLS - 1))
         self._edges = np.quantile(reference, levels, axis=0, method="lower").T
-        cells = self._cells(reference)
+        self._reference = cells = self._cells(reference)
         shares = np.array([np.bincount(row, minlength=_CELLS) for row in cells]) / len(reference)
-        self._wavelets = np.array([_haar(row) for row in shares])
+        self._sides = shares @ _HALVES.swapaxes(1, 2)  # (2, p, splits)
+        self._n_splits = self._sides[0].size
         self._scores = ndtri((shares.cumsum(axis=1) - shares / 2).clip(finest / 2, 1 - finest / 2))
         scores = np.take_along_axis(self._scores, cells, axis=1)
         variances, axes = np.linalg.eigh(scores @ scores.T / len(reference))
         self._whitener = axes / np.sqrt(variances + _RIDGE) @ axes.T
         self._pairs = tuple(side[1:] for side in np.triu_indices(len(cells) + 1))
 
-    def means(self, values: Floats, weights: Floats) -> Floats:
-        """The weighted mean of each probe."""
+    def read(self, values: Floats, weights: Floats) -> Floats:
         p = len(self._edges)
         counts, products = np.zeros((p, _CELLS)), np.zeros((p + 1, p + 1))
         for start in range(0, len(values), _CHUNK):
@@ -39,20 +56,36 @@ class Probes:
             counts += [np.bincount(row, chunk, _CELLS) for row in cells]
             powers = self._decorrelated(cells)
             products += (powers * chunk) @ powers.T
-        wavelets = np.einsum("pwc,pc->pw", self._wavelets, counts)
-        return np.append(wavelets, products[self._pairs]) / weights.sum()
+        splits = (counts @ _HALVES.swapaxes(1, 2)).reshape(2, -1)
+        return np.hstack([splits, np.outer([1, 0], products[self._pairs])]) / weights.sum()
 
-    def covariance(self, values: Floats, weights: Floats, chosen: Integers) -> Floats:
-        """Of some probes, in ascending order. `weights` may be empty."""
-        cells, n_wavelets = self._cells(values), self._wavelets[:, :, 0].size
-        variables, wavelets = np.divmod(chosen[chosen < n_wavelets], _CELLS - 1)
-        first, second = (side[chosen[chosen >= n_wavelets] - n_wavelets] for side in self._pairs)
+    def pulls(self, readings: Floats, sizes: Floats, chosen: Integers) -> Floats:
+        """In standard deviations, how two samples' `readings` (2, 2, chosen probes) differ.
+
+        A split is judged by the likelihood of its 2 x 2 table. Near a hard edge, where a half may
+        be empty, a chi-squared would be lopsided.
+        """
+        counts = np.maximum(readings * sizes[:, None, None], 0) + _TINY
+        expected = counts.sum(axis=0) * counts.sum(axis=1, keepdims=True) / counts.sum(axis=(0, 1))
+        deviances = 2 * xlogy(counts, counts / expected).sum(axis=(0, 1))
+        splits = np.copysign(np.sqrt(deviances.clip(min=0)), counts[0, 0] - expected[0, 0])
+        moments = (readings[0, 0] - readings[1, 0]) / np.sqrt((1 / sizes).sum())
+        return np.where(chosen < self._n_splits, splits, moments)
+
+    def covariance(self, chosen: Integers) -> Floats:
+        """Of the pulls of some probes, in ascending order."""
+        cells, is_split = self._reference, chosen < self._n_splits
+        variables, splits = np.divmod(chosen[is_split], _CELLS - 1)
+        left, right = self._sides[:, variables, splits, None] + _TINY
+        contrasts = _HALVES[0, splits] / left - _HALVES[1, splits] / right
+        contrasts = np.take_along_axis(
+            contrasts / np.sqrt(1 / left + 1 / right), cells[variables], 1
+        )
+        first, second = (side[chosen[~is_split] - self._n_splits] for side in self._pairs)
         powers = self._decorrelated(cells)
-        singles = np.take_along_axis(self._wavelets[variables, wavelets], cells[variables], axis=1)
-        rows = np.vstack([singles, powers[first] * powers[second]])
-        ridge = _RIDGE + len(chosen) / len(values)  # Few events understate some variances.
-        spread = np.cov(rows, aweights=weights if len(weights) else None, ddof=0)
-        return np.atleast_2d(spread) + ridge * np.eye(len(chosen))
+        spread = np.atleast_2d(np.cov(np.vstack([contrasts, powers[first] * powers[second]])))
+        ridge = _RIDGE + len(chosen) / cells.shape[1]  # Few events understate some variances.
+        return spread + np.diag(ridge + (1 - spread.diagonal()).clip(min=0))
 
     def _cells(self, values: Floats) -> Integers:
         return np.array([np.searchsorted(e, x) for e, x in zip(self._edges, values.T, strict=True)])
@@ -61,16 +94,3 @@ class Probes:
         """A row of ones, and then one for each variable."""
         scores = self._whitener @ np.take_along_axis(self._scores, cells, axis=1)
         return np.vstack([np.ones(cells.shape[1]), scores])
-
-
-def _haar(shares: Floats) -> Floats:
-    """Orthonormal contrasts between the halves of runs of 2, 4 ... cells: (cells - 1, cells)."""
-    wavelets = np.zeros((_CELLS - 1, _CELLS))
-    for node, wavelet in enumerate(wavelets, 1):
-        half = _CELLS >> node.bit_length()
-        middle = (2 * node + 1) * half - _CELLS
-        left, right = shares[middle - half : middle].sum(), shares[middle : middle + half].sum()
-        if left and right:
-            wavelet[middle - half : middle], wavelet[middle : middle + half] = 1 / left, -1 / right
-            wavelet /= np.sqrt(1 / left + 1 / right)
-    return wavelets

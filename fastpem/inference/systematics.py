@@ -28,9 +28,8 @@ def compare_varied(
     changes = np.array([variation.rate_ratio - 1 for variation in variations.values()])
 
     def allowing(allowed: Integers) -> tuple[Comparison, float]:
-        rng = np.random.default_rng(stream(nominal.seed, MORPH))
-        morph = fit.best(allowed, rng)
-        sample = morpher.sample(morph, rng)
+        morph = fit.best(allowed)
+        sample = morpher.sample(morph, np.random.default_rng(stream(nominal.seed, MORPH)))
         settings = nominal.settings
         if settings.expected_background is not None:
             count, deviation = settings.expected_background

@@ -24,6 +24,7 @@ class Penalty:
         for name, strength in asdict(self).items():
             if not isinstance(strength, Real) or not 0 <= float(strength) < math.inf:
                 raise ValueError(f"Penalty `{name}` must be finite and at least 0, not {strength}.")
+            object.__setattr__(self, name, float(strength))
 
     def __bool__(self) -> bool:
         return any((self.means, self.variances, self.eigenvalues))

@@ -117,7 +117,7 @@ def test_a_null_is_named_by_column_and_row(table):
         (np.empty((0, 2)), {}, "0 events"),
         (np.zeros((3, 2, 2)), {}, r"shape \(3, 2, 2\)"),
         (np.zeros((3, 100_000)), {}, "100,000 variables"),
-        ("events.root", {}, "got str"),
+        (None, {}, "got NoneType"),
     ],
 )
 def test_bad_input_names_its_cause(events, options, message):

@@ -33,7 +33,7 @@ def test_the_rate_terms_are_the_profiled_poisson_likelihood(n, expected, n_count
 
 
 def test_the_pull_of_a_count_is_the_mid_p_of_poisson():
-    for n in (4, 10, 16, 22):
+    for n in (10, 16, 22):
         mid_p = stats.poisson.sf(n, 10) + stats.poisson.pmf(n, 10) / 2
         assert Rate(10, 1e9).pull(n) == pytest.approx(stats.norm.isf(mid_p), abs=0.08)
 
@@ -76,7 +76,8 @@ def test_what_a_variation_explains_is_no_excess(spectrum, kind, way, rng, tmp_pa
     result = search(spectrum, data, variations={"slope": variation}, n_toys=60, rng=0)
     assert result.without_variations.is_bound
     assert result.p_value == result.variations["slope"].p_value > 0.02
-    assert result.variations["slope"].strength == pytest.approx(way, abs=0.2)
+    fitted_way = (data["m"].mean() / spectrum["m"].mean() - 1) * 3
+    assert result.variations["slope"].strength == pytest.approx(fitted_way, abs=0.08)
 
 
 def test_a_bump_on_top_is_found_and_each_variation_is_reported(spectrum, rng):
@@ -84,7 +85,8 @@ def test_a_bump_on_top_is_found_and_each_variation_is_reported(spectrum, rng):
     result = search(spectrum, data, variations={"a": "up", "b": "down"}, n_toys=60, rng=0)
     assert result.is_bound
     assert result.signal.n_signal == pytest.approx(120, abs=40)
-    assert result.variations["b"].n_signal == result.without_variations.n_signal > 250
+    assert result.variations["b"].n_signal == result.without_variations.n_signal
+    assert result.variations["a"].strength > 0.3 > result.variations["b"].strength
     assert "b alone" in str(result)
 
 

@@ -1,6 +1,6 @@
 """What all readers offer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -21,7 +21,7 @@ class Reader(Protocol):
     def bounds(self) -> Sequence[int]:
         """The first row of each piece, and then the number of rows."""
 
-    def read(self, names: Sequence[Variable], piece: int) -> list[np.ndarray]:
+    def read(self, names: Sequence[Variable], piece: int) -> Iterable[np.ndarray]:
         """Columns as the file holds them: a jagged one is an array of arrays, or not flat."""
 
     def close(self) -> None: ...

@@ -1,6 +1,6 @@
 """ROOT's TTree and RNTuple, through uproot."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -44,9 +44,9 @@ class RootReader:
             starts = [cluster.num_first_entry for cluster in table.cluster_summaries]
             self.bounds = merged_bounds([*starts, table.num_entries])
 
-    def read(self, names: Sequence[Variable], piece: int) -> list[np.ndarray]:
+    def read(self, names: Sequence[Variable], piece: int) -> Iterator[np.ndarray]:
         rows = {"entry_start": self.bounds[piece], "entry_stop": self.bounds[piece + 1]}
-        return [flat_array(self._columns[name].array(**rows)) for name in names]
+        return (flat_array(self._columns[name].array(**rows)) for name in names)
 
     def close(self) -> None:
         self._file.close()
