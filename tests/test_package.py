@@ -1,9 +1,14 @@
 import ast
 import re
+import shlex
+import signal
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
+from fastpem.__main__ import main
 from fastpem.commands.demo import demo
 
 ROOT = Path(__file__).parent.parent
@@ -21,14 +26,27 @@ def test_imports_run_one_way(layer):
                 assert not any(name.startswith(tuple(forbidden)) for name in names), path
 
 
+def write_four_leptons(path):
+    """A stand-in with the columns of the ATLAS file, which is not in this repository."""
+    rng = np.random.default_rng(0)
+    columns = {"type": rng.choice([0, 0, 2], 900), "invMass": rng.uniform(100, 200, 900)}
+    pd.DataFrame(columns).assign(weight=0.01).to_csv(path, index=False)
+
+
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
 )
-def test_examples_run_and_links_resolve(page):
+def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *handler: None)
+    write_four_leptons(tmp_path / "newData.csv")
     text, namespace = page.read_text(encoding="utf-8"), {}
-    for example in re.findall(r"```python\n(.*?)```", text, flags=re.DOTALL):
-        exec(example, namespace)
-    for link in re.findall(r"\]\(([\w/.-]+\.md)", text):
+    for language, example in re.findall(r"```(python|sh)\n(.*?)```", text, flags=re.DOTALL):
+        if language == "python" and "__main__" not in example:
+            exec(example, namespace)
+        elif example.startswith("fastpem ") and "$" not in example:
+            main(shlex.split(example.replace("\\\n", ""))[1:])
+    for link in re.findall(r"\]\(([\w/.-]+\.(?:md|png))", text):
         assert (page.parent / link).exists()
 
 

@@ -15,6 +15,9 @@ BARE = {
     "tree.root": lambda path: uproot.open(path)["events"].arrays(COLUMNS, library="np"),
     "rntuple.root": lambda path: uproot.open(path)["events"].arrays(COLUMNS),
     "events.parquet": lambda path: pq.read_table(path, columns=COLUMNS),
+    "events.parquet, on to NumPy": lambda path: [
+        column.to_numpy() for column in pq.read_table(path, columns=COLUMNS).columns
+    ],
 }
 
 
@@ -27,7 +30,7 @@ if __name__ == "__main__":
         write_files(Path(folder), 10**7)
         print_row("file", "bare call", "read_events", "ratio")
         for name, read in BARE.items():
-            path = Path(folder) / name
+            path = Path(folder) / name.partition(",")[0]
             bare, ours = (
                 least_time(read, path),
                 least_time(fastpem.read_events, path, columns=COLUMNS),

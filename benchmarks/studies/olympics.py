@@ -14,7 +14,6 @@ from benchmarks.studies.public_data import olympics_resplit
 
 # Signal events, noise variables, and whether those are correlated with the real ones.
 SETTINGS = [(380, 0, False), (380, 10, False), (380, 50, False), (380, 10, True), (380, 50, True)]
-FAINT = [(200, 0, False), (150, 0, False)]
 
 
 def searched(split, seed, **options):
@@ -66,7 +65,7 @@ if __name__ == "__main__":
         "method", "signal", "noise", "correlated", "median SIC", "range", "draws without noise"
     )
     for method in options.names:
-        for setting in SETTINGS + FAINT * (method == "fastpem"):
+        for setting in SETTINGS:
             sics, clean = np.transpose(
                 over_seeds(partial(experiment, method, setting), options.seeds)
             )

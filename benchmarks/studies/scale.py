@@ -58,7 +58,7 @@ def pass_rate(events, **options):
         return fastpem.fit_mixture(events, start=TRUTH, tol=0, max_iter=n_passes, **options)
 
     n_events = len(events) * (PIECE if isinstance(events, list) else 1)
-    return n_events / 1e6 / seconds_for_each(fit, 1, 1 + 4 * 10**8 // n_events)
+    return n_events / 1e6 / seconds_for_each(fit, 1, 1 + 3 * 10**8 // n_events)
 
 
 def piece(index):
@@ -78,9 +78,8 @@ def disk(folder):
     sources = {"mapped": (mapped, PIECE, {}), "Parquet": (paths, 1, {"variables": NAMES})}
     for name, (events, unit, options) in sources.items():
         for size in (10, 100):
-            with measured(name, f"{size} million", "fit"):
-                fit = fastpem.fit_mixture(events[: size * unit], 8, **options, rng=0)
-            print_row("", "", "passes", fit.n_iter)
+            with measured(name, f"{size} million", "starts and 5 passes"):
+                fit = fastpem.fit_mixture(events[: size * unit], 8, **options, max_iter=5, rng=0)
             with measured(name, f"{size} million", "logpdf"):
                 fit.mixture.logpdf(events[: size * unit])
         print_row(name, "million events a second", f"{pass_rate(events, **options):.1f}")
@@ -88,12 +87,15 @@ def disk(folder):
 
 
 def large_search(folder):
-    simulation, data, _ = fastpem.datasets.dijets(10**7, 10**6, 500, rng=0)
+    simulation, data, _ = fastpem.datasets.dijets(10**7, 10**6, 0, rng=0)
     np.save(folder / "simulation.npy", simulation)
     names = simulation.dtype.names
     del simulation
     with measured("search", "10 million + 1 million"):
-        print(fastpem.search(folder / "simulation.npy", data, variables=names, rng=0))
+        result = fastpem.search(
+            folder / "simulation.npy", data, variables=names, rng=0, progress=True
+        )
+    print(result)
 
 
 def cluster(folder):
@@ -107,7 +109,7 @@ def cluster(folder):
         def search(n_toys):
             fastpem.search(*samples, n_toys=n_toys, first_toy=0, executor=executor, rng=0)
 
-        return 1 / seconds_for_each(search, 60, 660)
+        return 1 / seconds_for_each(search, 60, 460)
 
     here = pass_rate(events), toy_rate(None)
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}

@@ -1,5 +1,6 @@
 """Checked events in chunks, here or on a Dask cluster, and functions mapped over them."""
 
+import math
 import mmap
 import sys
 import tempfile
@@ -7,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -29,6 +30,9 @@ from fastpem.extras import require
 from fastpem.kernels.jit import one_thread
 
 Result = TypeVar("Result")
+
+_RESULTS_IN_MEMORY = 2**25  # More numbers than this, of events on disk, go to disk too.
+_GATHERED_AT_ONCE = 64
 
 
 class Weighting(NamedTuple):
@@ -83,7 +87,9 @@ class Chunks:
         if self._client is not None:
             chunks = self._kept or self._on_cluster(recipes)
             call = _Call(function, arguments)
-            yield from self._client.gather(self._client.map(call, chunks, pure=False))
+            futures = self._client.map(call, chunks, pure=False)
+            for start in range(0, len(futures), _GATHERED_AT_ONCE):
+                yield from self._client.gather(futures[start : start + _GATHERED_AT_ONCE])
         else:
             for chunk in self._kept or _loaded(recipes):
                 yield function(chunk, *arguments)
@@ -149,12 +155,18 @@ def for_each_event(
     chunks = Chunks(table, variables)
     if not chunks.n_events:
         return function(np.empty((0, len(variables))))
-    end = 0
-    for rows in chunks.map(_of_values, function):
-        if len(rows) == chunks.n_events:
-            return rows
-        if not end:
-            result = np.empty((chunks.n_events, *rows.shape[1:]), rows.dtype)
+    pieces = chunks.map(_of_values, function)
+    first = next(pieces)
+    if len(first) == chunks.n_events:
+        return first
+    shape, end = (chunks.n_events, *first.shape[1:]), 0
+    if table.is_lazy and math.prod(shape) > _RESULTS_IN_MEMORY:
+        with tempfile.TemporaryFile() as file:
+            file.writelines(rows.data for rows in chain([first], pieces))
+            file.flush()
+            return np.memmap(file, first.dtype, "r+", shape=shape)
+    result = np.empty(shape, first.dtype)
+    for rows in chain([first], pieces):
         result[end : end + len(rows)] = rows
         end += len(rows)
     return result

@@ -20,7 +20,7 @@ _REMEDIES = {
 }
 _NOT_FLAT = np.empty((0, 0))
 _MOST_LISTED = 30
-_COPIED_ROWS = 4096  # Rows that stay in the cache while their columns are interleaved.
+_COPIED_ROWS = 16_384  # Rows that stay in the cache while their columns are interleaved.
 
 
 def flat_array(column: Any) -> np.ndarray:

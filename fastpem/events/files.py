@@ -2,12 +2,13 @@
 
 import glob
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -120,30 +121,31 @@ class Files:
 
     def read(self, names: Sequence[Variable], *, keep_text: bool = False) -> np.ndarray:
         """A structured array, in the types of the files."""
-        pieces = self.pieces(names)
-
-        def read_piece(piece: Piece) -> list[np.ndarray]:
-            columns = piece.read(names)
-            return [_plain(*pair, piece, keep_text) for pair in zip(names, columns, strict=True)]
-
+        pieces, lock = self.pieces(names), threading.Lock()
         ends = np.cumsum([piece.n_rows for piece in pieces])
-        first = read_piece(pieces[0])
-        kinds = [column.dtype for column in first]
+        arrays: list[np.ndarray] = []  # The last is being filled.
 
-        def place(events: np.ndarray, piece: Piece, end: int) -> list[np.dtype]:
-            columns = first if piece is pieces[0] else read_piece(piece)
-            wider = [np.result_type(*pair) for pair in zip(kinds, columns, strict=True)]
-            if wider == kinds:
-                fields = [events[str(name)][end - piece.n_rows : end] for name in names]
-                interleave(columns, fields)
-            return wider
+        def allocate(kinds: list[np.dtype]) -> None:
+            arrays.append(np.empty(ends[-1], list(zip(map(str, names), kinds, strict=True))))
 
-        while True:  # Once more if a later piece needs a wider type than the first.
-            events = np.empty(ends[-1], dtype=list(zip(map(str, names), kinds, strict=True)))
-            needed = list(read_ahead(partial(place, events), pieces, ends))
-            if all(wider == kinds for wider in needed):
-                return events
-            kinds = [np.result_type(*column) for column in zip(*needed, strict=True)]
+        def place(piece: Piece, end: int) -> list[np.dtype]:
+            columns = zip(names, piece.read(names), strict=True)
+            plain = [_plain(name, column, piece, keep_text) for name, column in columns]
+            kinds = [np.result_type(column) for column in plain]
+            with lock:
+                if not arrays:
+                    allocate(kinds)
+            fields = [arrays[-1][str(name)][end - piece.n_rows : end] for name in names]
+            if all(map(np.can_cast, kinds, (field.dtype for field in fields))):
+                interleave(plain, fields)
+            return kinds
+
+        found = zip(*read_ahead(place, pieces, ends), strict=True)
+        widest = [np.result_type(*set(kinds)) for kinds in found]
+        if widest != [arrays[0].dtype[str(name)] for name in names]:  # The pieces differ.
+            allocate(widest)
+            list(read_ahead(place, pieces, ends))
+        return arrays[-1]
 
     @cached_property
     def _contents(self) -> list[tuple[tuple[Variable, ...], list[Piece]]]:

@@ -22,7 +22,7 @@ CONFIDENCE = 0.95
 _FEWEST_SIGNAL_EVENTS = 40
 _BIN_EDGES = (0.02, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)  # Quantiles of the signal's scores.
 _NEGLIGIBLE = 10.0  # A fall in log-likelihood.
-_GRID = 49
+_GRID = 33
 _EMPTY = 1e-9  # Events.
 
 
@@ -135,7 +135,7 @@ class _Counts:
             yields = np.linspace(low, high, _GRID)
             falls = np.array([self._least_cost(counts, n_signal) for n_signal in yields])
             first, last = np.flatnonzero(falls < falls.min() + _NEGLIGIBLE)[[0, -1]]
-            if last - first > _GRID // 3:
+            if last - first > _GRID // 2:
                 break
             low, high = yields[max(first - 1, 0)], yields[min(last + 1, _GRID - 1)]
         fine = np.linspace(low, high, 4000)
@@ -162,7 +162,8 @@ class _Counts:
             return _poisson_cost(counts, means + _EMPTY, variances + _EMPTY**3) + constraint
 
         bounds = [(-guess / step if step else 0, None)] + [(0, 1)] * len(shifts)
-        return float(minimize(cost, np.zeros(len(bounds)), bounds=bounds, method="L-BFGS-B").fun)
+        options = {"method": "L-BFGS-B", "options": {"gtol": 0.01, "ftol": 1e-6, "eps": 1e-6}}
+        return float(minimize(cost, np.zeros(len(bounds)), bounds=bounds, **options).fun)
 
 
 def _poisson_cost(counts: Floats, means: Floats, variances: Floats) -> float:

@@ -23,7 +23,8 @@ class ParquetReader:
 
     def read(self, names: Sequence[Variable], piece: int) -> list[np.ndarray]:
         groups = range(*np.searchsorted(self._starts, self.bounds[piece : piece + 2]))
-        with self._parquet.ParquetFile(self.path, metadata=self._metadata) as file:
+        options = {"metadata": self._metadata, "memory_map": True, "pre_buffer": False}
+        with self._parquet.ParquetFile(self.path, **options) as file:
             table = file.read_row_groups(groups, list(names), use_threads=False)
         return [table.column(name).to_numpy() for name in names]
 
