@@ -15,7 +15,7 @@ import math
 import numpy as np
 
 from fastpem.arrays import Floats
-from fastpem.kernels.jit import helper, serial
+from fastpem.kernels.jit import allocating, helper
 from fastpem.kernels.matrices import cholesky, invert_factor
 
 _UNSHRUNK = 1e14  # The prior variance that stands for strength 0, in standardised units.
@@ -61,7 +61,7 @@ def shrink_independent(
             means[j, k] = centre + high / (error[j] + high) * (target[j] - centre)
 
 
-@serial
+@allocating
 def _whitener(matrix: Floats) -> Floats:
     """U with U'U the inverse. Applied in two halves it keeps digits that the inverse loses."""
     factor, whitener = matrix.copy(), np.zeros(matrix.shape)
@@ -70,7 +70,7 @@ def _whitener(matrix: Floats) -> Floats:
     return whitener
 
 
-@serial
+@allocating
 def _times(matrix: Floats, vector: Floats, transposed: bool) -> Floats:
     product = np.zeros(len(vector))
     for i in range(len(vector)):
@@ -79,12 +79,12 @@ def _times(matrix: Floats, vector: Floats, transposed: bool) -> Floats:
     return product
 
 
-@serial
+@allocating
 def _solve(whitener: Floats, vector: Floats) -> Floats:
     return _times(whitener, _times(whitener, vector, False), True)
 
 
-@serial
+@allocating
 def _ridge(
     targets: Floats, errors: Floats, priors: Floats, centred: bool
 ) -> tuple[float, Floats, Floats, Floats]:
@@ -147,7 +147,7 @@ def _prior_cost(priors: Floats, strengths: Floats, anchors: Floats) -> float:
     return cost
 
 
-@serial
+@allocating
 def _newton_step(
     priors: Floats, pulls: Floats, hessian: Floats, strengths: Floats, anchors: Floats
 ) -> tuple[Floats, float]:
@@ -177,7 +177,7 @@ def _newton_step(
     return _solve(_whitener(hessian), gradient), violation
 
 
-@serial
+@allocating
 def shrink_correlated(
     targets: Floats, errors: Floats, strengths: Floats, anchors: Floats, means: Floats
 ) -> None:

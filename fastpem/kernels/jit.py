@@ -16,14 +16,20 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite.binding import get_host_cpu_name
+from numba.core.codegen import get_host_cpu_features
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _WORTH_THREADS = 5e5  # CPU cycles. On a busy machine, waiting for a thread costs far more.
-_SOURCE_DIGEST = hashlib.sha256(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-).hexdigest()[:10]
+_SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+_CPU = (
+    numba.config.CPU_NAME or get_host_cpu_name(),
+    numba.config.CPU_FEATURES or get_host_cpu_features(),
+    numba.__version__,
+)
+_BUILD_DIGEST = hashlib.sha256(b"".join([*_SOURCES, repr(_CPU).encode()])).hexdigest()[:10]
 
 
 def helper(function: Function) -> Function:
@@ -42,8 +48,17 @@ def inlined(function: Function) -> Function:
     )
 
 
+def allocating(function: Function) -> Function:
+    """Compile a helper that allocates.
+
+    It is cached only as part of its callers. On its own it would have a file for each signature,
+    which jobs that compile at the same time can mix up.
+    """
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
 def serial(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile one worker's share of a kernel, or a part of one that allocates."""
+    """Compile one worker's share of a kernel, which must have one signature."""
     return _cached(function, parallel=False)
 
 
@@ -54,8 +69,9 @@ def threaded(function: Function) -> Function:
 
 def _cached(function: Function, *, parallel: bool) -> Function:
     # Numba's cache misses edits to a callee in another file. It names its files after the
-    # function, so a digest of all kernel sources in that name makes any edit a miss.
-    function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    # function, so a digest of all kernel sources in that name makes any edit a miss. With the
+    # CPU in it, cold jobs on unlike nodes cannot race to one file and then run each other's code.
+    function.__qualname__ += f"_{_BUILD_DIGEST}"
     try:
         return cast(Function, numba.njit(cache=True, parallel=parallel, **_OPTIONS)(function))
     except RuntimeError:  # No cache folder is writable: compile in every process.

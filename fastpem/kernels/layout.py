@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.kernels.jit import serial
+from fastpem.kernels.jit import allocating
 
 ABSENT = np.empty(0)  # Stands for unit weights, or for no frozen background.
 
@@ -77,7 +77,7 @@ class Parameters(NamedTuple):
         return Parameters(*map(np.concatenate, zip(*batches, strict=True)))
 
 
-@serial
+@allocating
 def aligned_rows(n_rows: int, length: int) -> Floats:
     """Zeroed scratch rows on cache-line boundaries, padded so that they fall in different sets."""
     stride = length + 8

@@ -7,7 +7,7 @@ import numpy as np
 from numba import prange
 
 from fastpem.arrays import Floats
-from fastpem.kernels.jit import helper, run, serial, threaded
+from fastpem.kernels.jit import allocating, helper, run, serial, threaded
 from fastpem.kernels.layout import Parameters
 
 # No direction is narrower than this share of a component's own variances, so that a covariance
@@ -137,7 +137,7 @@ def factorise(parameters: Parameters) -> Factors:
     return factors
 
 
-@serial
+@allocating
 def _raise_to_floor(covariance: Floats, floor: Floats) -> None:
     """Replace a covariance by the likeliest one that is no narrower than diag(floor)."""
     p = len(floor)

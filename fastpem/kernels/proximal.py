@@ -11,7 +11,7 @@ from numba import prange
 
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.group_shrinkage import shrink_correlated, shrink_independent
-from fastpem.kernels.jit import helper, run, serial, threaded
+from fastpem.kernels.jit import allocating, helper, run, serial, threaded
 from fastpem.kernels.layout import Parameters
 from fastpem.kernels.matrices import matrix_cycles
 
@@ -25,7 +25,7 @@ def _shrunk_variance(scatter: float, count: float, strength: float) -> float:
     return scatter * count / (count + math.copysign(2 * strength, pull))
 
 
-@serial
+@allocating
 def _shrink_eigenvalues(
     scatter: Floats, count: float, strength: float, n_pooled: int, floor: float
 ) -> None:

@@ -125,6 +125,8 @@ def test_csv_as_people_save_it(tmp_path, text):
         ("m,x\n1,2\n3,4\n5,6,7\n", "more or fewer cells"),
         ("m,x\n1,2\n3,4\nTotal,6\n", "'Total' in row 2"),
         ("m,m\n1,2\n", "Several columns .* 'm'"),
+        ("Run 2012,,\nm,x,y\n1,2,3\n", "looks like a title"),
+        ("m,x\r\n1,2\n3,4\r\n5,6\n", "line end"),
         ("", "empty"),
     ],
 )

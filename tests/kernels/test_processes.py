@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ def fingerprint(_=None):
     numbers = (fit.mixture.covariances, result.toys, result.signal.log_ratio(data))
     return hashlib.sha256(b"".join(array.tobytes() for array in numbers)).hexdigest()
 """
+SCORE = "import fastpem; print(fastpem.Mixture([1], [[0]], [[[1]]]).logpdf([0.0])[0].round(4))"
 
 
 def run(code, prelude=PRELUDE, **environment):
@@ -68,10 +70,11 @@ def test_a_later_process_compiles_nothing(expected):
     assert run(code) == ["0"]
 
 
-def test_import_survives_without_a_cache_folder():
+def test_kernels_run_without_a_cache_folder():
+    """As with a read-only install and home."""
     # The only locator left needs a folder that is not given.
     locators = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
-    assert run("print(fastpem.__name__)", **locators) == ["fastpem"]
+    assert run(SCORE, "", **locators) == ["-0.9189"]
 
 
 def test_the_vector_width_of_avx512_on_the_plainest_cpu(tmp_path):
@@ -96,3 +99,11 @@ def test_the_vector_width_of_avx512_on_the_plainest_cpu(tmp_path):
     """
     environment = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     assert run(code, prelude="", **environment) == ["8", "True", "True", "True"]
+
+
+def test_cold_jobs_that_start_together_leave_one_file_for_each_kernel(tmp_path):
+    """A kernel with two files could have them mixed up by such jobs."""
+    with ThreadPoolExecutor(3) as jobs:
+        outputs = jobs.map(lambda _: run(SCORE, "", NUMBA_CACHE_DIR=str(tmp_path)), range(3))
+    assert [*outputs, run(SCORE, "", NUMBA_CACHE_DIR=str(tmp_path))] == [["-0.9189"]] * 4
+    assert len([*tmp_path.rglob("*.nbc")]) == len([*tmp_path.rglob("*.nbi")]) > 0

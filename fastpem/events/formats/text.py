@@ -20,7 +20,7 @@ _MISSING = "('', 'na', 'n/a', '#n/a', 'null', 'none')"
 _LOOKS_NUMERIC = r"'\s*[-+−(]?[\d.,]*\d.*'"
 _ADVICE = (
     "The file needs one line of names at most, as many cells in each line, and plain numbers with "
-    "a decimal point: remove titles, comments, units, totals and thousands separators"
+    "a decimal point: remove titles, comments, units, totals, lines of spaces and thousands separators"
 )
 
 
@@ -30,14 +30,20 @@ class TextReader:
         self.path = path
         self._connection = duckdb.connect(config={"autoinstall_known_extensions": False})
         self._connection.execute("SET enable_progress_bar = false")
-        cells = self._connection.read_csv(
-            glob.escape(str(path)),
-            header=False,
-            all_varchar=True,
-            skiprows=0,
-            comment="",
-            hive_partitioning=False,
-        )
+        try:
+            cells = self._connection.read_csv(
+                glob.escape(str(path)),
+                header=False,
+                all_varchar=True,
+                skiprows=0,
+                comment="",
+                hive_partitioning=False,
+            )
+        except duckdb.InvalidInputException as error:
+            raise ValueError(
+                "it cannot be split into cells. It may mix kinds of line end, have a stray quote, "
+                "or not be UTF-8. Save it again as UTF-8 CSV"
+            ) from error
         self._fields = cells.columns
         self._rows = cells.filter(f"coalesce({', '.join(self._fields)}) IS NOT NULL")
         first = [(cell or "").strip() for cell in _first_row(self._rows)]
@@ -45,6 +51,8 @@ class TextReader:
             raise ValueError("it is empty")
         self.names: Sequence[Variable] = list(range(len(first)))
         if _is_header(first):
+            if first.count("") > max(1, len(first) // 2):
+                raise ValueError(f"its first line, {first}, looks like a title. {_ADVICE}")
             self.names = [re.sub(r"^#\s+", "", first[0]), *first[1:]]  # As numpy.savetxt writes.
             self._rows = self._rows.limit(2**62, offset=1)
         if len(first) == 1:  # That is what DuckDB makes of lines that differ in length.
