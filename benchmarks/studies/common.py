@@ -50,5 +50,5 @@ def best_significance(result):
 
 def p_value(samples, options, seed, n_toys=1000):
     """That of `fastpem.search`, without the time for the fits that only describe the signal."""
-    with mock.patch.object(Comparison, "signal", SimpleNamespace(n_signal=0)):
+    with mock.patch.object(Comparison, "signal", SimpleNamespace(n_signal=0, components=())):
         return fastpem.search(*samples, **options, n_toys=n_toys, rng=seed).p_value

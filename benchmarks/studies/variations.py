@@ -37,15 +37,32 @@ def other_generator(rng, way):
     return draw(4000, 0), draw(N_OBSERVED, way), {"generator": draw(4000, 1)}
 
 
-CASES = {"tilt": tilt, "energy-scale": energy_scale, "other-generator": other_generator}
+def rounded_and_flag(rng, way):
+    """An independent sample, in which a rounded peak has moved and a flag has another rate."""
+
+    def draw(size, way):
+        peak = rng.normal(2 + 0.3 * way, 0.5, size).round(1)
+        return np.column_stack([peak, rng.random(size) < 0.3 + 0.15 * way])
+
+    return draw(4000, 0), draw(N_OBSERVED, way), {"calibration": draw(4000, 1)}
+
+
+CASES = {
+    "tilt": (tilt, [3.0]),
+    "energy-scale": (energy_scale, [3.0]),
+    "other-generator": (other_generator, [1.5, -1.0]),
+    "rounded-and-flag": (rounded_and_flag, [3.0, 1.0]),
+}
 
 
 def experiment(name, way, n_signal, seed):
     """The p-values without the variations and with them. 99 toys resolve 0.05."""
     rng = np.random.default_rng([seed, 5])
-    simulation, data, variations = CASES[name](rng, way)
-    place = [[3.0], [1.5, -1.0]][data.shape[1] - 1]
-    data = np.vstack([data, rng.normal(place, 0.06, (n_signal, len(place)))])
+    simulation, data, variations = CASES[name][0](rng, way)
+    place = CASES[name][1]
+    signal = np.tile(place, (n_signal, 1))
+    signal[:, 0] += rng.normal(0, 0.06, n_signal).round(1 if name == "rounded-and-flag" else 9)
+    data = np.vstack([data, signal])
     declared = ({}, {"variations": variations})
     return [p_value((simulation, data), options, seed, n_toys=99) for options in declared]
 

@@ -3,6 +3,7 @@
 import os
 import signal
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,11 @@ from fastpem.report.saving import replacing, writable_target
 
 
 def search(options: Namespace) -> None:
-    inputs = [
-        file.path for source in (options.simulation, options.data) for file in Files(source).files
-    ]
-    _check_outputs([options.save, options.figure], inputs)
+    inputs = [*Files(options.simulation).files, *Files(options.data).files]
+    for _, source in options.variation:
+        with suppress(FileNotFoundError):  # It may be a column.
+            inputs += Files(source).files
+    _check_outputs([options.save, options.figure], [file.path for file in inputs])
     if options.figure:
         _check_figure(options.figure)
     if options.first_toy is not None and options.seed is None:

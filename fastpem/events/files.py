@@ -173,7 +173,8 @@ def read_events(
         raise ValueError(f"`source` must be a path, a glob or a list of those, not {source!r:.80}.")
     files = Files(source, tree)
     if columns is None:
-        return files.read(files.names, keep_text=True)
+        # A nameless column is the index that pandas writes, which must not pass for a variable.
+        return files.read([name for name in files.names if name != ""], keep_text=True)
     return files.read(listed(columns, "columns"))
 
 

@@ -68,7 +68,7 @@ def read_samples(
     values, weights = fair_share(chunks, totals, has_plain, budget)
 
     n_events = chunks.n_events
-    origins = [Origin(n_events, n_events)] * has_plain + [
+    origins = [Origin(n_events, float(n_events))] * has_plain + [
         Origin(n_events, float(net / norm) ** 2, w if isinstance(w, str) else None, float(net))
         for (w, _), net, norm in zip(given, totals.net, totals.norms, strict=True)
     ]

@@ -1,6 +1,6 @@
 """A simulation and its systematic variations, read from what the user declares."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -23,6 +23,12 @@ class Variation:
     sample: Sample
     reweights: bool  # Its events are the nominal ones.
     rate_ratio: float  # Its total over the nominal one.
+
+
+def rate_range(variations: Iterable[Variation]) -> tuple[float, float]:
+    """The least and the greatest total that they allow together, over the nominal one."""
+    changes = np.array([variation.rate_ratio - 1 for variation in variations])
+    return 1 + float(changes.clip(max=0).sum()), 1 + float(changes.clip(min=0).sum())
 
 
 def checked_variations(declared: VariationsLike) -> dict[str, Any]:

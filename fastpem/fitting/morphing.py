@@ -1,13 +1,12 @@
 """The backgrounds between a simulation and its variations.
 
 Two paths lead to a variation. *Mixing* takes a share of the events from it, as when a process has
-another rate. *Sliding* moves the nominal events part of the way to its quantiles, or raises its
+another rate. *Sliding* moves the nominal events part of the way to its own, or raises its
 weight ratios to a power, as when a calibration is off.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from fastpem.arrays import Floats
 from fastpem.events.samples import Sample, effective_weights
 from fastpem.events.variations import Variation
 from fastpem.fitting.neighbours import neighbourly_order, ranks_of, systematic_counts
-from fastpem.model.transform import NormalScores
+from fastpem.fitting.transport import Transport
 
 
 class Morph(NamedTuple):
@@ -36,22 +35,23 @@ class Morph(NamedTuple):
 
 
 class Morpher:
-    def __init__(self, nominal: Sample, variations: Sequence[Variation]) -> None:
+    def __init__(
+        self, nominal: Sample, variations: Sequence[Variation], rng: np.random.Generator
+    ) -> None:
         self.nominal, self.variations = nominal, variations
+        targets = {index: v.sample for index, v in enumerate(variations) if not v.reweights}
+        self._transport = Transport(nominal, targets, rng)
 
     def slid(self, amounts: Floats) -> tuple[Floats, Floats]:
         """The nominal events after sliding, and their weights, which sum to 1."""
-        values, nominal = self.nominal.values, self.nominal.shares
+        values, nominal = self._transport.moved(amounts), self.nominal.shares
         factors, terms = np.ones(len(values)), np.zeros(len(values))
-        for index in np.flatnonzero(amounts).tolist():
-            amount, variation = amounts[index], self.variations[index]
-            if variation.reweights:
+        for amount, variation in zip(amounts, self.variations, strict=True):
+            if amount and variation.reweights:
                 varied = variation.sample.shares
                 alike = varied * nominal > 0  # Else the ratio has no powers.
                 factors[alike] *= (varied[alike] / nominal[alike]) ** amount
                 terms += ~alike * amount * (varied - nominal)
-            else:
-                values = values + amount * self._shifts(index)
         weights = nominal * factors + terms
         return values, weights / weights.sum()
 
@@ -92,24 +92,6 @@ class Morpher:
         strengths = morph.strengths * others
         if not strengths.any():
             return np.inf
-        sizes = [variation.sample.effective_size for variation in self.variations]
-        variance = max(1 - strengths.sum(), 0) / self.nominal.effective_size
-        return max(1.0, strengths.sum()) / (variance + (strengths / sizes).sum())
-
-    def _shifts(self, index: int) -> Floats:
-        """From each nominal value to the variation's of the same quantile. Tied values stay."""
-        shifts = np.empty(self.nominal.values.shape)
-        for column, (start, end) in enumerate(zip(self._maps[-1], self._maps[index], strict=True)):
-            values = self.nominal.values[:, column]
-            moved = end.inverse(start.forward(values))
-            shifts[:, column] = np.where(start.is_tied(values), 0.0, moved - values)
-        return shifts
-
-    @cached_property
-    def _maps(self) -> list[list[NormalScores]]:
-        """For each variation that has events of its own, and last for the nominal events."""
-        samples = [None if v.reweights else v.sample for v in self.variations] + [self.nominal]
-        return [
-            [NormalScores.learn(x, sample.weights) for x in sample.values.T] if sample else []
-            for sample in samples
-        ]
+        sizes = np.array([variation.sample.effective_size for variation in self.variations])
+        noise = max(1 - strengths.sum(), 0) / np.sqrt(self.nominal.effective_size)
+        return float(max(1.0, strengths.sum()) / (noise + (strengths / np.sqrt(sizes)).sum())) ** 2

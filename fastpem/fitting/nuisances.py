@@ -1,7 +1,6 @@
 """The morph of a simulation that describes the data best."""
 
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -64,47 +63,20 @@ class NuisanceFit:
         self._telling, reaches = zip(*map(self._telling_of, range(len(samples))), strict=True)
         self._least = _NEGLIGIBLE / np.maximum(reaches, 1)
 
-    def best(self, allowed: Integers) -> Morph:
-        """The best morph towards the `allowed` variations."""
-        paths = np.array([self._paths[index] for index in allowed])
-        return self._along(allowed, paths.T)[0]
+    def best(self, allowed: Integers, mixes: Flags) -> Morph:
+        """The best morph towards the `allowed` variations.
 
-    @cached_property
-    def _paths(self) -> list[tuple[bool, bool]]:
-        """For each variation: may it mix, and may it slide?
-
-        Other events do one or the other. Mixing averages the noise of two samples, which improves
-        any fit, so it must win by more than that.
+        Other weights may both mix and slide. Other events only mix, or only slide, as `mixes` says
+        for each: mixing averages the noise of two samples, which the fit would take for a gain.
         """
-        paths = []
-        for index, variation in enumerate(self._morpher.variations):
-            mixes = variation.reweights
-            if not variation.reweights:
-                alone = np.array([index])
-                fits = [self._along(alone, only[:, None]) for only in np.eye(2, dtype=bool)]
-                (mixed, _), (slid, local) = fits
-                probes = np.union1d(self._telling[index], local)
-                mixing, sliding = (
-                    (self._misfits(readings[:, probes], probes, self._whitener(probes)) ** 2).sum()
-                    for readings in (
-                        self._mixed(self._start, mixed, self._ends),
-                        self._slid(slid.slid),
-                    )
-                )
-                share, noisy = mixed.mixed[index], self._sizes[0] / self._sizes.sum()
-                mixes = mixing + 2 * share * (1 - share) * noisy * len(probes) < sliding
-            paths.append((mixes, variation.reweights or not mixes))
-        return paths
-
-    def _along(self, allowed: Integers, paths: Flags) -> tuple[Morph, Integers]:
-        """The best morph on the open `paths` (2, allowed), and the probes that decided it."""
+        moves = np.array([not self._morpher.variations[index].reweights for index in allowed])
+        paths = np.array([mixes, ~mixes]) | ~moves
         changes = [self._first_slides[index] for index in allowed]
         slides = _Slides(self._start, [_FIRST_STEPS] * len(allowed), changes)
         probes = np.unique(np.concatenate([self._telling[index] for index in allowed]))
         start = np.zeros((2, len(self._ends)))
         start[:, allowed] = paths * 0.3 / len(allowed)
         morph = self._fitted(allowed, paths, slides, probes, Morph(*start))
-        moves = np.array([not self._morpher.variations[index].reweights for index in allowed])
         smooth = paths & np.array([np.ones_like(moves), ~moves])
         reach = _FIRST_STEPS[1]
         while morph.slid.any() and reach > _FINEST_ZOOM * self._least[morph.slid > 0].min():
@@ -114,7 +86,7 @@ class NuisanceFit:
                 slides = self._around(morph.slid, allowed, smooth[1], reach)
                 morph = self._fitted(allowed, smooth, slides, probes, morph)
             reach /= 3
-        return morph, probes
+        return morph
 
     def _stepped(
         self, morph: Morph, index: int, reach: float, probes: Integers

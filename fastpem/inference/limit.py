@@ -1,6 +1,6 @@
 """`upper_limit`: how much of a given signal the data can hold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,8 +10,10 @@ from scipy.special import xlogy
 from fastpem.arrays import Floats, RandomSource
 from fastpem.events.samples import Sample, WeightsLike, effective_weights
 from fastpem.events.tables import EventsLike
-from fastpem.events.variations import VariationsLike, checked_variations
+from fastpem.events.variations import Variation, VariationsLike, checked_variations, rate_range
 from fastpem.fitting.background import Background, fit_scores
+from fastpem.fitting.morphing import Morpher
+from fastpem.fitting.nuisances import NuisanceFit
 from fastpem.inference.inputs import read_signal, read_simulation_again
 from fastpem.inference.result import SearchResult, require_result
 from fastpem.printing import Printable
@@ -22,6 +24,7 @@ CONFIDENCE = 0.95
 _FEWEST_SIGNAL_EVENTS = 40
 _BIN_EDGES = (0.02, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)  # Quantiles of the signal's scores.
 _NEGLIGIBLE = 10.0  # A fall in log-likelihood.
+_SLIDE_STEP = 0.25
 _GRID = 33
 _EMPTY = 1e-9  # Events.
 
@@ -62,6 +65,11 @@ def upper_limit(
     declared = _all_variations(result, variations)
     sample, varied = read_simulation_again(background, simulation, weights, declared, generator)
     values, planted = background.read_data(data), read_signal(background, signal, signal_weights)
+    if len(values) != result.n_observed:
+        raise ValueError(
+            f"The search had {result.n_observed:,} observed events, but `data` has "
+            f"{len(values):,}. Pass the same data, or search these first."
+        )
     with progress_bar(progress, "Fitting the signal", "passes") as bar:
         bins_of, unseen = _binning(background, planted, generator, bar.update)
 
@@ -70,13 +78,31 @@ def upper_limit(
         sums = (np.bincount(bins, w, len(_BIN_EDGES) + 1) for w in (shares, shares**2))
         return _Template(*np.array(list(sums)))
 
-    nominal = template(sample)
-    others = [(template(variation.sample), variation.rate_ratio) for variation in varied.values()]
-    expectation = result.settings.expected_background
-    model = _Counts(template(unseen), nominal, others, expectation)
+    fitted, *others = map(template, _backgrounds(sample, list(varied.values()), values, generator))
+    shifts = np.array([other.shares - fitted.shares for other in others])
+    expectation, bounds = result.settings.expected_background, rate_range(varied.values())
+    model = _Counts(
+        template(unseen), fitted, shifts.reshape(-1, len(fitted.shares)), expectation, bounds
+    )
     observed = np.bincount(bins_of(values), minlength=len(_BIN_EDGES) + 1).astype(float)
-    typical = nominal.shares.clip(min=0) * (expectation[0] if expectation else len(values))
+    typical = fitted.shares.clip(min=0) * (expectation[0] if expectation else len(values))
     return UpperLimit(model.limit(observed), model.limit(typical))
+
+
+def _backgrounds(
+    nominal: Sample, variations: list[Variation], data: Floats, rng: np.random.Generator
+) -> Iterator[Sample]:
+    """The one that fits the data best, and then those that it may move towards."""
+    if not variations:
+        yield nominal
+        return
+    morpher, every = Morpher(nominal, variations, rng), np.arange(len(variations))
+    best = NuisanceFit(morpher, data, rng).best(every, np.zeros(len(every), dtype=bool))
+    yield from (morpher.sample(best, rng), nominal, *(v.sample for v in variations))
+    for index in np.flatnonzero(best.slid):  # A slide is curved, so its ends do not show its way.
+        for step in (-_SLIDE_STEP, _SLIDE_STEP):
+            slid = (best.slid + step * (every == index)).clip(0, 1)
+            yield morpher.sample(best._replace(slid=slid), rng)
 
 
 def _all_variations(result: SearchResult, given: VariationsLike) -> dict[str, Any]:
@@ -118,12 +144,13 @@ def _binning(
 
 @dataclass(frozen=True)
 class _Counts:
-    """Poisson counts in bins. The background's total and each variation's strength are fitted."""
+    """Poisson counts in bins. The background's total and its shifts are fitted."""
 
     signal: _Template
     background: _Template
-    variations: list[tuple[_Template, float]]  # Each with its ratio of totals.
+    shifts: Floats  # (any, bins): how the background's shares may change.
     expectation: tuple[float, float] | None
+    rate_range: tuple[float, float]
 
     def limit(self, counts: Floats) -> float:
         """The yield below which 95% of the profile likelihood's area lies.
@@ -146,22 +173,21 @@ class _Counts:
         from scipy.optimize import minimize  # Slow to import, and seldom needed.
 
         count, deviation = self.expectation or (counts.sum(), np.inf)
-        step = min(deviation, np.sqrt(counts.sum() + 1))  # Of the total, for a unit of `pull`.
-        guess = count if deviation <= step else max(counts.sum() - n_signal, 0.0)
-        shifts = np.array(
-            [ratio * t.shares - self.background.shares for t, ratio in self.variations]
-        )
-        shifts = shifts.reshape(-1, len(counts))
+        lowest, highest = (count * ratio for ratio in self.rate_range)
+        step = np.sqrt(counts.sum() + 1)  # Of the total, for a unit of the first nuisance.
+        guess = max(counts.sum() - n_signal, 0.0)
+        least, most = max(lowest - 10 * deviation, 0.0), highest + 10 * deviation
+        guess = float(np.clip(guess, lowest, highest)) if deviation < step else guess
 
         def cost(nuisances: Floats) -> float:
             total = guess + step * nuisances[0]
-            shares = self.background.shares + nuisances[1:] @ shifts
+            shares = self.background.shares + nuisances[1:] @ self.shifts
             means = total * shares.clip(min=0) + n_signal * self.signal.shares.clip(min=0)
             variances = total**2 * self.background.variances + n_signal**2 * self.signal.variances
-            constraint = ((total - count) / deviation) ** 2 / 2 if deviation else 0.0
-            return _poisson_cost(counts, means + _EMPTY, variances + _EMPTY**3) + constraint
+            pull = max(lowest - total, total - highest, 0.0) / deviation if deviation else 0.0
+            return _poisson_cost(counts, means + _EMPTY, variances + _EMPTY**3) + pull**2 / 2
 
-        bounds = [(-guess / step if step else 0, None)] + [(0, 1)] * len(shifts)
+        bounds = [((least - guess) / step, (most - guess) / step)] + [(0, 1)] * len(self.shifts)
         options = {"method": "L-BFGS-B", "options": {"gtol": 0.01, "ftol": 1e-6, "eps": 1e-6}}
         return float(minimize(cost, np.zeros(len(bounds)), bounds=bounds, **options).fun)
 

@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
     """Of the search over one background, which lies `strength` of the way to a variation."""
 
     strength: float
+    n_simulated: float
     statistic: float
     n_signal: float
 
@@ -44,6 +45,7 @@ class Effect:
     p_value: float
     is_bound: bool
     n_signal: float
+    n_simulated: float  # The effective size of that background.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,8 +122,9 @@ class SearchResult(Printable):
         return len(self.toys) > 0 and not reaches(self.toys, statistic).any()
 
     def _effect(self, outcome: Outcome) -> Effect:
-        strength, statistic, n_signal = outcome
-        return Effect(strength, p_value(self.toys, statistic), self._is_bound(statistic), n_signal)
+        strength, n_simulated, statistic, n_signal = outcome
+        p = p_value(self.toys, statistic)
+        return Effect(strength, p, self._is_bound(statistic), n_signal, n_simulated)
 
 
 def merge(results: Iterable[SearchResult]) -> SearchResult:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastpem.arrays import Integers
-from fastpem.events.variations import Variation
+from fastpem.arrays import Flags, Integers
+from fastpem.events.variations import Variation, rate_range
 from fastpem.fitting.morphing import Morpher
 from fastpem.fitting.nuisances import NuisanceFit
 from fastpem.inference.comparison import MORPH, Comparison, stream
@@ -14,7 +14,8 @@ from fastpem.progress import progress_bar
 
 
 def outcome_of(comparison: Comparison, strength: float = 0.0) -> Outcome:
-    return Outcome(strength, comparison.statistic, comparison.signal.n_signal)
+    size = comparison.simulation.effective_size
+    return Outcome(strength, size, comparison.statistic, comparison.signal.n_signal)
 
 
 def compare_varied(
@@ -23,17 +24,17 @@ def compare_varied(
     """The comparison with all variations fitted at once, and the outcome with each alone."""
     if not variations:
         return nominal, {}
-    morpher = Morpher(nominal.simulation, list(variations.values()))
-    fit = NuisanceFit(morpher, nominal.data, np.random.default_rng(stream(nominal.seed, MORPH)))
-    changes = np.array([variation.rate_ratio - 1 for variation in variations.values()])
+    rng = np.random.default_rng(stream(nominal.seed, MORPH))
+    morpher = Morpher(nominal.simulation, list(variations.values()), rng)
+    fit, thinning_seed = NuisanceFit(morpher, nominal.data, rng), rng.integers(2**63)
 
-    def allowing(allowed: Integers) -> tuple[Comparison, float]:
-        morph = fit.best(allowed)
-        sample = morpher.sample(morph, np.random.default_rng(stream(nominal.seed, MORPH)))
+    def allowing(allowed: Integers, mixes: Flags) -> tuple[Comparison, float]:
+        morph = fit.best(allowed, mixes)
+        sample = morpher.sample(morph, np.random.default_rng(thinning_seed))
         settings = nominal.settings
         if settings.expected_background is not None:
             count, deviation = settings.expected_background
-            low, high = (1 + part.sum() for part in _by_sign(changes[allowed]))
+            low, high = rate_range(morpher.variations[index] for index in allowed)
             count = float(np.clip(len(nominal.data), count * low, count * high))
             settings = replace(settings, expected_background=(count, deviation))
         if sample is nominal.simulation and settings == nominal.settings:
@@ -42,14 +43,17 @@ def compare_varied(
         varied = replace(nominal, simulation=sample, settings=settings, fitted=fitted)
         return varied, float(morph.strengths.sum())
 
-    outcomes = {}
+    outcomes, mixes = {}, np.zeros(len(variations), dtype=bool)
     with progress_bar(nominal.progress, "Variations", "variations", len(variations)) as bar:
-        for index, name in enumerate(variations):
-            alone, strength = allowing(np.array([index]))
-            outcomes[name] = outcome_of(alone, strength)
+        for index, (name, variation) in enumerate(variations.items()):
+            ways = [False] if variation.reweights else [False, True]
+            trials = [allowing(np.array([index]), np.array([way])) for way in ways]
+            # Under a real signal, the wrong way shows as a second excess.
+            left = [(len(trial.signal.components), trial.statistic) for trial, _ in trials]
+            mixes[index] = choice = left.index(min(left))
+            alone, least = trials[choice][0], min(statistic for _, statistic in left)
+            outcomes[name] = outcome_of(*trials[choice])._replace(statistic=least)
             bar.update()
-    return alone if len(variations) == 1 else allowing(np.arange(len(variations)))[0], outcomes
-
-
-def _by_sign(changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return changes[changes < 0], changes[changes > 0]
+    if len(variations) == 1:
+        return alone, outcomes
+    return allowing(np.arange(len(variations)), mixes)[0], outcomes

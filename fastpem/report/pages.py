@@ -28,9 +28,10 @@ def _search_page(result: SearchResult) -> Page:
     if result.variations:
         rows.append(("no variation", _effect(result.without_variations)))
     for name, effect in result.variations.items():
-        rows.append(
-            (f"{shown_name(name)} alone", f"{_effect(effect)}, at {effect.strength:.0%} of it")
-        )
+        text = f"{_effect(effect)}, at {effect.strength:.0%} of it"
+        if 2 * effect.n_simulated < result.without_variations.n_simulated:
+            text += f", which leaves ONLY {effect.n_simulated:,.0f} effective events"
+        rows.append((f"{shown_name(name)} alone", text))
     if result.n_failed_toys:
         rows.append(("FAILED TOYS", f"{result.n_failed_toys}, counted as reaching the data"))
     return Page(_verdict(result), [*rows, ("seed", str(result.seed))])

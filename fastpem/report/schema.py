@@ -193,7 +193,9 @@ _SIGNAL_FIT = _record(
     reference=_optional(_MIXTURE),
     background=Codec(lambda whole: _BACKGROUND.encode(_without_events(whole)), _BACKGROUND.decode),
 )
-_OUTCOME = _record(Outcome, strength=_NUMBER, statistic=_NUMBER, n_signal=_NUMBER)
+_OUTCOME = _record(
+    Outcome, strength=_NUMBER, n_simulated=_NUMBER, statistic=_NUMBER, n_signal=_NUMBER
+)
 _SEARCH_RESULT = _record(
     SearchResult,
     statistic=_NUMBER,

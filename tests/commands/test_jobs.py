@@ -62,6 +62,10 @@ def test_shards_merge_into_the_whole_run():
         ([*SEARCH, "--toys", "-1"], "whole number"),
         ([*SEARCH, "--weights", "x"], "no column 'x'"),
         ([*SEARCH, "--save", "data.csv"], "overwritten"),
+        (
+            ["search", "data.csv", *SEARCH[2:], "--variation", "sim.csv", "--save", "sim.csv"],
+            "overwritten",
+        ),
         ([*SEARCH, "--save", "nowhere/r.json"], "folder does not exist"),
         ([*SEARCH, "--figure", "r.doc"], ".png"),
         ([*SEARCH[:-2], "--first-toy", "0"], "--seed"),

@@ -107,6 +107,7 @@ def csv(tmp_path, text, **options):
         "m;x\n1;2.5\n3;4\n",
         '"m","x"\n"1","2.5"\n"3","4"\n',
         "m, x\n\n1, 2.5\n,\n3, 4e0\n\n",
+        ",m,x\n0,1,2.5\n1,3,4\n",
         "# m,x\n1,2.5\n3,4\n",
     ],
 )
@@ -136,6 +137,8 @@ def test_an_ambiguous_csv_is_refused_with_the_cause(tmp_path, text, message):
 
 
 def test_duckdbs_traps(tmp_path):
+    late_quote = csv(tmp_path, "a,b\n" + "t,True\n" * 50_000 + '"x,y",false\n')
+    assert late_quote[[0, -1]].tolist() == [("t", 1), ("x,y", 0)]
     assert csv(tmp_path, "w\n" + "1\n" * 50_000 + "0.4\n1.6\n")["w"][-2:].tolist() == [0.4, 1.6]
     assert csv(tmp_path, "m,M\n1,2\n", columns=["M"]).tolist() == [(2,)]
     assert csv(tmp_path, '"a""b",x); DROP\n1,2\n', columns=['a"b', "x); DROP"]).tolist() == [(1, 2)]

@@ -57,6 +57,9 @@ def test_weights_and_variations_follow_from_the_search(rng):
     plain = limit(weights="w")
     assert plain == pytest.approx(1.96 * np.sqrt(4000 * np.exp(-2.5) * 0.355), rel=0.25)
     assert limit(weights="w", variations={"dip": "dip"}) > 1.5 * plain
+    assert limit({"variations": {"a": simulation["w"] / 1e4}}, weights="w") == pytest.approx(
+        plain, rel=0.02
+    )
     assert limit({"weights": simulation["w"]}, weights=simulation["w"]) == plain
     with pytest.raises(ValueError, match="`weights=`"):
         limit(weights=simulation["w"])
@@ -72,4 +75,6 @@ def test_too_few_signal_events(rng):
     with pytest.raises(ValueError, match="`yields` must be"):
         injection_scan(result, events, events, [-1])
     with pytest.raises(ValueError, match="a limit needs at least"):
-        upper_limit(result, events, events, events[:30])
+        upper_limit(result, events, events[:100], events[:30])
+    with pytest.raises(ValueError, match="Pass the same data"):
+        upper_limit(result, events, events, events)

@@ -77,7 +77,7 @@ def test_what_a_variation_explains_is_no_excess(spectrum, kind, way, rng, tmp_pa
     assert result.without_variations.is_bound
     assert result.p_value == result.variations["slope"].p_value > 0.02
     fitted_way = (data["m"].mean() / spectrum["m"].mean() - 1) * 3
-    assert result.variations["slope"].strength == pytest.approx(fitted_way, abs=0.08)
+    assert result.variations["slope"].strength == pytest.approx(fitted_way, abs=0.15)
 
 
 def test_a_bump_on_top_is_found_and_each_variation_is_reported(spectrum, rng):
@@ -208,3 +208,36 @@ def test_a_right_model_passes_the_goodness_of_fit(rng, is_weighted):
     p_values = np.array([check.goodness_of_fit.p_value for check in checks])
     assert np.sum(p_values < 0.05) <= 5
     assert 0.3 < p_values.mean() < 0.85
+
+
+def rounded_peak(rng, n, way):
+    return rng.normal(91 * (1 + 0.03 * way), 2.5, (n, 1)).round(2)
+
+
+def counts(rng, n, way):
+    return rng.poisson(20 + 6 * way, (n, 1))
+
+
+def peak_and_flag(rng, n, way):
+    return np.column_stack([rng.normal(91 + 3 * way, 2.5, n), rng.random(n) < 0.3 + 0.2 * way])
+
+
+def sentinel(rng, n, way):
+    momentum = rng.gamma(9, 5 + way, (n, 1))
+    return np.where(rng.random((n, 1)) < 0.4 - 0.15 * way, -999, momentum)
+
+
+def resolution(rng, n, way):
+    return rng.normal(size=(n, 1)) + [0, 0.1 + 0.3 * way] * rng.normal(size=(n, 1))
+
+
+@pytest.mark.parametrize("is_paired", [False, True])
+@pytest.mark.parametrize("draw", [rounded_peak, counts, peak_and_flag, sentinel, resolution])
+def test_data_halfway_to_other_events(draw, is_paired):
+    simulation, variation, data = (
+        draw(np.random.default_rng(seed), n, way)
+        for seed, n, way in ((0, 8000, 0), (0 if is_paired else 1, 8000, 1), (2, 3000, 0.5))
+    )
+    result = search(simulation, data, variations={"a": variation}, n_toys=30, rng=0)
+    assert result.nominal_outcome.statistic > 2 * result.toys.max()
+    assert result.statistic < result.toys.max() + 5

@@ -125,3 +125,12 @@ fastpem.plot
 """
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert ended.stderr.endswith('pip install "fastpem[plot]"\n')
+
+
+def test_a_signal_at_a_sentinel_gets_a_bin(rng):
+    events = np.where(rng.random(6000) < 0.3, -999, rng.gamma(3, 20, 6000))
+    simulation, data = events[:5000], np.append(events[5000:], np.full(300, -999))
+    result = fastpem.search(simulation, data, n_toys=0, rng=0)
+    ax, pull_ax = plot.distribution(result, simulation, data)
+    assert ax.containers[0].lines[0].get_ydata()[0] == np.sum(data == -999)
+    assert pull_ax.get_xticklabels()[0].get_text() == "-999"

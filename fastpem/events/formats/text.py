@@ -19,8 +19,9 @@ from fastpem.extras import require
 _MISSING = "('', 'na', 'n/a', '#n/a', 'null', 'none')"
 _LOOKS_NUMERIC = r"'\s*[-+−(]?[\d.,]*\d.*'"
 _ADVICE = (
-    "The file needs one line of names at most, as many cells in each line, and plain numbers with "
-    "a decimal point: remove titles, comments, units, totals, lines of spaces and thousands separators"
+    "The file needs one line of names at most, as many cells in each line with commas or tabs "
+    "between them, and plain numbers with a decimal point: remove titles, comments, units, totals, "
+    "lines of spaces and thousands separators"
 )
 
 
@@ -37,6 +38,8 @@ class TextReader:
                 all_varchar=True,
                 skiprows=0,
                 comment="",
+                quotechar='"',
+                escapechar='"',
                 hive_partitioning=False,
             )
         except duckdb.InvalidInputException as error:
@@ -100,7 +103,8 @@ def _first_row(relation: Any) -> tuple[Any, ...]:
 
 
 def _number(field: str) -> str:
-    return f"coalesce(try_cast({field} AS DOUBLE), try_cast({field} AS BOOLEAN)::DOUBLE)"
+    flag = f"CASE lower({field}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
+    return f"coalesce(try_cast({field} AS DOUBLE), {flag})"
 
 
 def _is_text(field: str) -> str:

@@ -17,11 +17,11 @@ from fastpem.fitting.signal_fit import SignalFit
 from fastpem.inference.inputs import read_simulation_again
 from fastpem.inference.result import SearchResult
 from fastpem.report.figures import canvas
+from fastpem.report.figures.binning import Binning
 from fastpem.report.figures.canvas import AS_TEXT, LEGEND, SIGNAL, SIMULATION
 from fastpem.report.figures.focus import Focus, drawn_signal, log_ratio_in
 from fastpem.report.pages import bump_label, shown_name
 
-_FEWEST_TO_BIN = 20
 _MOST_BINS = 60
 _ONE_SIGMA = 0.158655  # The probability beyond it.
 
@@ -113,14 +113,15 @@ def draw_distribution(
     cut = Focus(signal, [variable], focus)
     observed = samples.data[cut.rows(samples.data), column]
     if bins is None:
-        guide = observed if len(observed) > _FEWEST_TO_BIN else samples.data[:, column]
-        edges = canvas.bin_edges(signal, variable, guide, _MOST_BINS)
+        binning = Binning.of(signal, variable, samples.data[:, column], observed, _MOST_BINS)
+        binning = binning.with_sentinel() if binning.signal_at_sentinel else binning
     else:
-        edges = np.histogram_bin_edges(observed, bins)
+        binning = Binning(np.histogram_bin_edges(observed, bins))
+    edges, observed = binning.edges, binning.placed(observed)
 
     def sums_and_squares(events: _Weighted) -> list[Floats]:
         rows = cut.rows(events.values)
-        values, weights = events.values[rows, column], events.weights[rows]
+        values, weights = binning.placed(events.values[rows, column]), events.weights[rows]
         return [np.histogram(values, edges, weights=w)[0] for w in (weights, weights**2)]
 
     counts = np.histogram(observed, edges)[0].astype(float)
@@ -136,13 +137,14 @@ def draw_distribution(
     highest = _draw_data(ax, edges, counts)
     _draw_pulls(pull_ax, edges, _pulls(counts, expected, variances))
 
-    peaks = np.searchsorted(edges[1:-1], [c.location[variable] for c in signal.components])
-    _set_count_range(ax, max(highest, total.max()), total[peaks])
+    places = binning.placed(np.array([c.location[variable] for c in signal.components]))
+    _set_count_range(ax, max(highest, total.max()), total[np.searchsorted(edges[1:-1], places)])
     n_outside = len(observed) - int(counts.sum())
     outside = f"{n_outside:,} event{'s' * (n_outside > 1)} off the axis" * bool(n_outside)
     canvas.add_note(ax, "; ".join(filter(None, [cut.note, outside])))
     ax.legend(loc="best", **LEGEND)
     ax.set(xlim=edges[[0, -1]], ylabel="Events per bin")
+    binning.label_sentinel(pull_ax)
     pull_ax.set_xlabel(shown_name(variable), **AS_TEXT)
     return ax, pull_ax
 

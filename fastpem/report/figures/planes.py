@@ -13,6 +13,7 @@ from fastpem.events.tables import EventsLike
 from fastpem.fitting.signal_fit import SignalFit
 from fastpem.inference.result import SearchResult
 from fastpem.report.figures import canvas
+from fastpem.report.figures.binning import Binning
 from fastpem.report.figures.canvas import AS_TEXT, LEGEND, SIGNAL
 from fastpem.report.figures.focus import Focus
 from fastpem.report.pages import shown_name
@@ -85,7 +86,8 @@ def draw_pair(
         Focus(signal, [x, y], focus),
     )
     edges = [
-        canvas.bin_edges(signal, n, data[:, j], 100) for n, j in zip(names, columns, strict=True)
+        Binning.of(signal, n, data[:, j], data[:, j], 100).edges
+        for n, j in zip(names, columns, strict=True)
     ]
     xs, ys = data[:, columns][cut.rows(data)].T
     canvas.add_note(ax, cut.note)
