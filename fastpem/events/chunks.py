@@ -1,6 +1,5 @@
 """Checked events in chunks, here or on a Dask cluster, and functions mapped over them."""
 
-import math
 import mmap
 import sys
 import tempfile
@@ -8,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,20 +17,17 @@ from fastpem.events.columns import Variable, as_numbers, flat_array
 from fastpem.events.files import read_ahead
 from fastpem.events.tables import (
     DaskTable,
-    EventsLike,
     FileTable,
     Part,
     Table,
     computed,
     is_dask,
-    open_table,
 )
 from fastpem.extras import require
 from fastpem.kernels.jit import one_thread
 
 Result = TypeVar("Result")
 
-_RESULTS_IN_MEMORY = 2**25  # More numbers than this, of events on disk, go to disk too.
 _GATHERED_AT_ONCE = 64
 
 
@@ -94,6 +90,15 @@ class Chunks:
             for chunk in self._kept or _loaded(recipes):
                 yield function(chunk, *arguments)
 
+    def whole(self) -> Chunk:
+        """A copy of all chunks as one, with only a few of them held beside it."""
+        values = np.empty((self.n_events, len(self._recipes[0].variables)))
+        weights = np.empty((len(self._recipes[0].weightings), self.n_events))
+        for chunk in self.map(unchanged):
+            rows = slice(chunk.first_row, chunk.first_row + len(chunk.values))
+            values[rows], weights[:, rows] = chunk.values, chunk.weights
+        return Chunk(values, weights, 0)
+
     @property
     def is_remote(self) -> bool:
         return self._client is not None
@@ -121,6 +126,10 @@ class Chunks:
             return list(self._client.compute([load(recipe) for recipe in recipes]))
 
 
+def unchanged(thing: Result) -> Result:
+    return thing
+
+
 def is_client(executor: Any) -> bool:
     return hasattr(executor, "scheduler_info")
 
@@ -141,39 +150,6 @@ def sending_events() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         yield
-
-
-def for_each_event(
-    function: Callable[[Floats], np.ndarray],
-    events: EventsLike,
-    names: Sequence[Variable] | None,
-    n_variables: int,
-) -> np.ndarray:
-    """A function's rows for all events, with only a few chunks of them converted at once."""
-    table = open_table(events, "the events")
-    variables = table.matching(names, n_variables)
-    chunks = Chunks(table, variables)
-    if not chunks.n_events:
-        return function(np.empty((0, len(variables))))
-    pieces = chunks.map(_of_values, function)
-    first = next(pieces)
-    if len(first) == chunks.n_events:
-        return first
-    shape, end = (chunks.n_events, *first.shape[1:]), 0
-    if table.is_lazy and math.prod(shape) > _RESULTS_IN_MEMORY:
-        with tempfile.TemporaryFile() as file:
-            file.writelines(rows.data for rows in chain([first], pieces))
-            file.flush()
-            return np.memmap(file, first.dtype, "r+", shape=shape)
-    result = np.empty(shape, first.dtype)
-    for rows in chain([first], pieces):
-        result[end : end + len(rows)] = rows
-        end += len(rows)
-    return result
-
-
-def _of_values(chunk: Chunk, function: Callable[[Floats], np.ndarray]) -> np.ndarray:
-    return function(chunk.values)
 
 
 class _Call:

@@ -107,12 +107,11 @@ def fair_share(
     An event is kept with a chance that follows its largest weight, and weighs more to make up.
     """
     if budget is None or chunks.n_events <= _SLACK * budget.n_events:
-        drawn = chunks.map(_all_of, has_plain)
-    else:
-        chances = budget.n_events / np.append([chunks.n_events] * has_plain, totals.gross)
-        drawn = chunks.map(_some_of, has_plain, chances, budget.seed)
-    values, weights = zip(*drawn, strict=True)
-    return np.concatenate(values), list(map(np.concatenate, zip(*weights, strict=True)))
+        whole = chunks.whole()
+        return whole.values, [ABSENT] * has_plain + list(whole.weights)
+    chances = budget.n_events / np.append([chunks.n_events] * has_plain, totals.gross)
+    values, weights = zip(*chunks.map(_some_of, has_plain, chances, budget.seed), strict=True)
+    return np.concatenate(values), list(np.hstack(weights))
 
 
 def _totals(chunk: Chunk) -> Floats:
@@ -122,16 +121,12 @@ def _totals(chunk: Chunk) -> Floats:
     return np.array([chunk.weights.sum(axis=1), sizes.sum(axis=1), norms])
 
 
-def _all_of(chunk: Chunk, has_plain: bool) -> tuple[Floats, list[Floats]]:
-    return chunk.values, [ABSENT] * has_plain + list(chunk.weights)
-
-
 def _some_of(
     chunk: Chunk, has_plain: bool, chances_per_weight: Floats, seed: np.random.SeedSequence
-) -> tuple[Floats, list[Floats]]:
+) -> tuple[Floats, Floats]:
     n_rows = len(chunk.values)
     weights = np.vstack([np.ones((int(has_plain), n_rows)), chunk.weights])
     chances = (np.abs(weights) * chances_per_weight[:, None]).max(axis=0).clip(max=1)
     draws = np.random.Generator(np.random.PCG64(seed).advance(chunk.first_row)).random(n_rows)
     kept = np.flatnonzero(draws < chances)
-    return chunk.values[kept], list(weights[:, kept] / chances[kept])
+    return chunk.values[kept], weights[:, kept] / chances[kept]

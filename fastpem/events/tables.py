@@ -14,7 +14,6 @@ from fastpem.events.columns import (
     flaw_of,
     interleave,
     is_in_range,
-    listed,
     require_name,
     require_numeric,
 )
@@ -22,7 +21,7 @@ from fastpem.events.files import Files, Piece, names_files, read_ahead
 
 EventsLike: TypeAlias = Any  # An array, a table of any of the usual libraries, or paths.
 
-_PART_VALUES = 2**22
+_PART_VALUES = 2**21
 
 
 class Part(NamedTuple):
@@ -228,53 +227,6 @@ def is_dask(thing: object) -> bool:
 
 def computed(part: Part) -> Part:
     return part._replace(source=part.source.compute()) if is_dask(part.source) else part
-
-
-def choose_variables(
-    tables: Sequence[Table], variables: Sequence[Variable] | None, *weights: object
-) -> tuple[Variable, ...]:
-    """The variables asked for, or else the numeric columns that the tables share."""
-    weight_columns = [given for given in weights if isinstance(given, str)]
-    weight_arrays = [w for w in weights if w is not None and not isinstance(w, str)]
-    if variables is not None:
-        chosen = listed(variables, "variables")
-        for table in tables[:1]:
-            if table.is_bare and not set(chosen) <= set(table.names):
-                raise ValueError(
-                    f"`variables` is {list(chosen)}, but {table.role} is a bare array with the "
-                    f"columns 0 to {len(table.names) - 1}. Give positions, or pass a table."
-                )
-        for name in weight_columns:
-            if name in chosen:
-                raise ValueError(f"{name!r} holds the weights. Take it out of `variables`.")
-        return chosen
-    if any(isinstance(table, FileTable) for table in tables):
-        raise ValueError(
-            "With files, `variables` must name the columns to use, so that a run or event number "
-            "cannot fake a signal."
-        )
-    first, *others = tables
-    for other in others:
-        if first.is_bare != other.is_bare or (first.is_bare and first.names != other.names):
-            raise ValueError(
-                f"The columns of {first.role}, {list(first.names)}, cannot be matched to those of "
-                f"{other.role}, {list(other.names)}. Pass two tables with named columns, or two "
-                "arrays with the same columns."
-            )
-    # A column that is text in one table only is kept, so that reading it names the fault.
-    chosen = tuple(
-        name
-        for name in first.names
-        if name not in weight_columns
-        and all(name in other.names for other in others)
-        and (first.is_bare or any(table.is_numeric(name) for table in tables))
-    )
-    if len(chosen) > 1:
-        chosen = tuple(n for n in chosen if not any(first.holds(n, w) for w in weight_arrays))
-    if not chosen:
-        found = "; ".join(f"{table.role} has {list(table.names)}" for table in tables)
-        raise ValueError(f"Found no numeric column to use as a variable: {found}.")
-    return chosen
 
 
 def _column_names(events: EventsLike) -> Sequence[Variable] | None:

@@ -8,12 +8,14 @@ from typing import Any, get_args
 import numpy as np
 
 from fastpem.arrays import Floats, Integers, RandomSource
-from fastpem.events.chunks import Weighting, for_each_event
+from fastpem.events.choice import choose_variables
+from fastpem.events.chunks import Weighting
 from fastpem.events.columns import Variable
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.sampling import Budget, read_samples, read_values
+from fastpem.events.scoring import for_each_event
 from fastpem.events.spread import mean_and_deviation, robust_spread
-from fastpem.events.tables import EventsLike, Table, choose_variables, open_table
+from fastpem.events.tables import EventsLike, Table, open_table
 from fastpem.fitting.goodness import UNCHECKED, GoodnessOfFit, goodness_of_fit, hold_out
 from fastpem.fitting.independence import structured_variables
 from fastpem.fitting.likelihood import OneSample

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from fastpem.arrays import RandomSource
+from fastpem.events.choice import choose_variables
 from fastpem.events.columns import Variable
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.spread import mean_and_deviation, robust_spread
-from fastpem.events.tables import EventsLike, choose_variables, open_table
+from fastpem.events.tables import EventsLike, open_table
 from fastpem.fitting.em import MOST_PASSES, TOLERANCE
 from fastpem.fitting.population import Population, read_population
 from fastpem.fitting.problem import NO_PENALTY, RELATIVE_FLOOR, Candidate, Problem, Stopping

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import expit, logit, ndtr
 
 from fastpem.arrays import Floats, Integers
-from fastpem.events.chunks import for_each_event
 from fastpem.events.columns import Variable
+from fastpem.events.scoring import for_each_event
 from fastpem.events.tables import EventsLike
 from fastpem.fitting.background import Background
 from fastpem.fitting.problem import Candidate

@@ -1,17 +1,20 @@
 """Runs toys in batches, here or on an executor, and keeps those that are finished."""
 
+import math
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import closing
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from fastpem.arrays import rows_of
-from fastpem.events.chunks import is_client, sending_events
+from fastpem.events.chunks import is_client, sending_events, unchanged
 from fastpem.fitting.finder import Finder
 from fastpem.inference.toys import ENOUGH_EXCEEDANCES, Toys, make_toys, reaches
 from fastpem.kernels.jit import one_thread
@@ -20,8 +23,10 @@ from fastpem.progress import progress_bar
 _LABELS_AT_ONCE = 2**22
 _FIRST_BATCH = 24
 _LARGEST_BATCH = 256
-_TASK_SECONDS = 0.5  # Ctrl-C loses no more than this of each worker's time.
-_FEWEST_TASKS, _MOST_TASKS = 32, 4096
+_TASK_SECONDS = 0.5  # Ctrl-C loses about this much of each worker's time.
+_SMALLEST_TASK = 4  # Toys, which must outweigh sending the pool.
+_FEWEST_TASKS = 32
+_MOST_PENDING = 2048
 
 
 def require_executor(executor: Any) -> None:
@@ -62,18 +67,16 @@ class ToyRun:
                 n_reached += len(reached)
         return self.finished()
 
-    def _batches(self, numbers: range, executor: Any) -> Any:
+    def _batches(self, numbers: range, executor: Any) -> Generator[Toys, None, None]:
         """In order. The first toys are made here: they may be enough, and they set the pace."""
         started = time.perf_counter()
         yield from self._here(numbers[:_FIRST_BATCH])
         seconds_each = (time.perf_counter() - started) / _FIRST_BATCH
         rest = numbers[_FIRST_BATCH:]
         if executor is not None and rest:
-            size = min(_TASK_SECONDS / seconds_each, len(rest) / _FEWEST_TASKS)
+            size = min(max(_TASK_SECONDS / seconds_each, _SMALLEST_TASK), len(rest) / _FEWEST_TASKS)
             try:
-                for batch in self._there(
-                    rest, int(max(size, len(rest) / _MOST_TASKS)) + 1, executor
-                ):
+                for batch in self._there(rest, math.ceil(size), executor):
                     rest = rest[len(batch.numbers) :]
                     yield batch
             except BrokenExecutor as error:
@@ -91,17 +94,20 @@ class ToyRun:
         if is_client(executor):  # One copy for each worker, which Dask can make again.
             submit = partial(executor.submit, pure=False)
             with sending_events():
-                finder = submit(_unchanged, finder)
-        futures: list[Any] = []
-        n_taken = 0
+                finder = submit(unchanged, finder)
+        tasks = (numbers[start : start + size] for start in range(0, len(numbers), size))
+        futures: deque[Any] = deque()
         try:
-            for start in range(0, len(numbers), size):
-                futures.append(submit(_task, finder, numbers[start : start + size], self._seed))
-            for n_taken, future in enumerate(futures):  # noqa: B007 (the clean-up reads it)
-                self._done.append(future.result())
+            while True:
+                for task in islice(tasks, _MOST_PENDING - len(futures)):
+                    futures.append(submit(_task, finder, task, self._seed))
+                if not futures:
+                    return
+                self._done.append(futures[0].result())
+                futures.popleft()
                 yield self._done[-1]
         finally:
-            self._harvest(futures[n_taken:], executor)
+            self._harvest(list(futures), executor)
 
     def _harvest(self, futures: list[Any], executor: Any) -> None:
         """Keep the batches that came in out of turn, and call off the others."""
@@ -126,7 +132,3 @@ def _in_batches(finder: Finder, numbers: range) -> Iterator[range]:
 def _task(finder: Finder, numbers: range, seed: np.random.SeedSequence) -> Toys:
     with one_thread():
         return Toys.join(make_toys(finder, batch, seed) for batch in _in_batches(finder, numbers))
-
-
-def _unchanged(finder: Finder) -> Finder:
-    return finder

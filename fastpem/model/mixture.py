@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpem.arrays import Floats, Integers, RandomSource
-from fastpem.events.chunks import for_each_event
 from fastpem.events.columns import Variable
+from fastpem.events.scoring import for_each_event
 from fastpem.events.tables import EventsLike
 from fastpem.kernels import passes
 from fastpem.kernels.layout import Events, Parameters

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastpem
 from fastpem import Mixture, Penalty, fit_mixture, search
-from fastpem.events import chunks, tables
+from fastpem.events import scoring, tables
 from fastpem.fitting import population
 from fastpem.inference import running
 
@@ -41,7 +41,7 @@ def all_is_large(monkeypatch):
     monkeypatch.setattr(population, "_VALUES_IN_MEMORY", 0)
     monkeypatch.setattr(population, "_SAMPLED_VALUES", 0)
     monkeypatch.setattr(population, "_FEWEST_SAMPLED", 1000)
-    monkeypatch.setattr(chunks, "_RESULTS_IN_MEMORY", 0)
+    monkeypatch.setattr(scoring, "_RESULTS_IN_MEMORY", 0)
     monkeypatch.setattr(tables, "_PART_VALUES", 1500)
 
 
