@@ -65,7 +65,7 @@ def piece(index):
     return TRUTH.sample(PIECE, rng=index)
 
 
-def disk(folder):
+def disk(folder, seed):
     paths = [folder / f"{index}.parquet" for index in range(100)]
     with open(folder / "events", "wb") as file:
         for index, path in enumerate(paths):
@@ -79,26 +79,27 @@ def disk(folder):
     for name, (events, unit, options) in sources.items():
         for size in (10, 100):
             with measured(name, f"{size} million", "starts and 5 passes"):
-                fit = fastpem.fit_mixture(events[: size * unit], 8, **options, max_iter=5, rng=0)
+                fit = fastpem.fit_mixture(events[: size * unit], 8, **options, max_iter=5, rng=seed)
             with measured(name, f"{size} million", "logpdf"):
                 fit.mixture.logpdf(events[: size * unit])
         print_row(name, "million events a second", f"{pass_rate(events, **options):.1f}")
     print_row("in memory", "million events a second", f"{pass_rate(np.array(mapped[: 10**7])):.1f}")
 
 
-def large_search(folder):
-    simulation, data, _ = fastpem.datasets.dijets(10**7, 10**6, 0, rng=0)
+def large_search(folder, seed):
+    """Without a signal, so the number of toys is a matter of chance."""
+    simulation, data, _ = fastpem.datasets.dijets(10**7, 10**6, 0, rng=seed)
     np.save(folder / "simulation.npy", simulation)
-    names = simulation.dtype.names
+    samples, options = (folder / "simulation.npy", data), {"variables": simulation.dtype.names}
     del simulation
-    with measured("search", "10 million + 1 million"):
-        result = fastpem.search(
-            folder / "simulation.npy", data, variables=names, rng=0, progress=True
-        )
+    with measured("search", "without toys"):
+        print(fastpem.search(*samples, **options, n_toys=0, rng=seed).statistic)
+    with measured("search", "default settings"):
+        result = fastpem.search(*samples, **options, rng=seed)
     print(result)
 
 
-def cluster(folder):
+def cluster(folder, seed):
     events = np.vstack([piece(index) for index in range(20)])
     chunked = da.map_blocks(
         lambda block_id: piece(block_id[0]), chunks=((PIECE,) * 20, (8,)), meta=events[:0]
@@ -107,7 +108,7 @@ def cluster(folder):
 
     def toy_rate(executor):
         def search(n_toys):
-            fastpem.search(*samples, n_toys=n_toys, first_toy=0, executor=executor, rng=0)
+            fastpem.search(*samples, n_toys=n_toys, first_toy=0, executor=executor, rng=seed)
 
         return 1 / seconds_for_each(search, 60, 460)
 
@@ -122,6 +123,7 @@ def cluster(folder):
 STUDIES = {"disk": disk, "search": large_search, "cluster": cluster}
 
 if __name__ == "__main__":
-    for name in arguments(__doc__, 1, STUDIES).names:
+    options = arguments(__doc__, 1, STUDIES)
+    for name in options.names:
         with tempfile.TemporaryDirectory() as folder:
-            STUDIES[name](Path(folder))
+            STUDIES[name](Path(folder), options.first_seed)
