@@ -224,3 +224,11 @@ def test_the_public_root_files():
             read_events(path)
         count = "NMuon" if "HZZ" in path.name else "nMuon"
         assert read_events(path, columns=[count])[count].max() > 0
+
+
+def test_the_members_of_an_rntuples_record_are_columns(tmp_path):
+    write_root(
+        tmp_path / "x.root", ak.Array([{"met": {"pt": 1.0, "phi": 2.0}, "n": 3}]), "mkrntuple"
+    )
+    events = read_events(tmp_path / "x.root")
+    assert (events.dtype.names, events.tolist()) == (("met.pt", "met.phi", "n"), [(1, 2, 3)])

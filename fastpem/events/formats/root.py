@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fastpem.events.formats.base import merged_bounds
 from fastpem.extras import require
 
 _TABLES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
+_RECORD = 2  # A structural role in the RNTuple format.
 _CLUSTER_ROWS = 2**16
 
 
@@ -37,10 +39,8 @@ class RootReader:
                 [*range(0, table.num_entries, _CLUSTER_ROWS), table.num_entries]
             )
         else:
-            self._columns = {
-                name: field for name, field in table.iteritems() if not name.startswith("_")
-            }
-            self.names = [n for n, field in self._columns.items() if not _is_record(field)]
+            self._columns = dict(_leaves(table, ""))
+            self.names = list(self._columns)
             starts = [cluster.num_first_entry for cluster in table.cluster_summaries]
             self.bounds = merged_bounds([*starts, table.num_entries])
 
@@ -52,6 +52,10 @@ class RootReader:
         self._file.close()
 
 
-def _is_record(field: object) -> bool:
-    """Its members are columns of their own."""
-    return any(not member.name.startswith("_") for member in getattr(field, "fields", ()))
+def _leaves(record: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    """An RNTuple's columns. uproot's own walk takes seconds for the thousand of a NanoAOD."""
+    for field in record.fields:
+        if field.record.struct_role == _RECORD:
+            yield from _leaves(field, f"{prefix}{field.name}.")
+        elif not field.name.startswith("_collection"):  # Its members appear under other names.
+            yield prefix + field.name, field
