@@ -73,6 +73,7 @@ class Chunks:
             if part.n_rows
         ]
         self._client = _client_for(table, executor)
+        self._is_lazy = table.is_lazy
         self._kept: list[Any] | None = None
 
     def map(
@@ -87,7 +88,7 @@ class Chunks:
             for start in range(0, len(futures), _GATHERED_AT_ONCE):
                 yield from self._client.gather(futures[start : start + _GATHERED_AT_ONCE])
         else:
-            for chunk in self._kept or _loaded(recipes):
+            for chunk in self._kept or self._loaded(recipes):
                 yield function(chunk, *arguments)
 
     def whole(self) -> Chunk:
@@ -110,7 +111,8 @@ class Chunks:
             return
         with tempfile.TemporaryFile() as file:  # Its map outlives it, and has no name to leak.
             stored = [
-                [_stored(array, file) for array in chunk[:2]] for chunk in _loaded(self._recipes)
+                [_stored(array, file) for array in chunk[:2]]
+                for chunk in self._loaded(self._recipes)
             ]
             file.flush()
             numbers = np.memmap(file, float, "r") if file.tell() else np.empty(0)
@@ -118,6 +120,9 @@ class Chunks:
             Chunk(values(numbers), weights(numbers), recipe.first_row)
             for (values, weights), recipe in zip(stored, self._recipes, strict=True)
         ]
+
+    def _loaded(self, recipes: list[_Recipe]) -> Iterator[Chunk]:
+        return read_ahead(_load, recipes) if self._is_lazy else map(_load, recipes)
 
     def _on_cluster(self, recipes: list[_Recipe]) -> list[Any]:
         """Futures that keep their recipes, so that a lost chunk is read again."""
@@ -182,10 +187,6 @@ def _cut(weighting: Weighting, starts: list[int], role: str) -> list[Weighting]:
             f"{role}. Give one weight per event, or the name of a column."
         )
     return [Weighting(given[start:end], what) for start, end in pairwise(starts)]
-
-
-def _loaded(recipes: list[_Recipe]) -> Iterator[Chunk]:
-    return map(_load, recipes) if len(recipes) == 1 else read_ahead(_load, recipes)
 
 
 def _load(recipe: _Recipe) -> Chunk:
