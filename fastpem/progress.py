@@ -5,7 +5,11 @@ from typing import TypeAlias
 
 from tqdm import tqdm
 
-OnPass: TypeAlias = Callable[[], object]  # Called after each pass over the events.
+OnPass: TypeAlias = Callable[[int], object]  # Told of so many more passes over the events.
+
+
+def unwatched(n_passes: int) -> None:
+    pass
 
 
 def progress_bar(progress: bool | None, label: str, unit: str, total: int | None = None) -> tqdm:

@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastpem.arrays import Floats
+from fastpem.kernels.layout import Events
+from fastpem.kernels.magnitudes import largest_squares
 
 Variable: TypeAlias = str | int  # A column's name, or its position in a bare array.
 
@@ -19,6 +21,7 @@ _REMEDIES = {
     TEXT: "Convert it",
 }
 _NOT_FLAT = np.empty((0, 0))
+_ONE_COLUMN = Events.plain(np.empty((0, 1)))
 _MOST_LISTED = 30
 _COPIED_ROWS = 16_384  # Rows that stay in the cache while their columns are interleaved.
 
@@ -84,8 +87,9 @@ def as_numbers(column: np.ndarray, what: str, first_row: int = 0) -> Floats:
 
 
 def is_in_range(values: Floats) -> bool:
-    # A NaN fails both comparisons, and neither needs a temporary array.
-    return not values.size or bool(values.max() <= LARGEST_VALUE and values.min() >= -LARGEST_VALUE)
+    """A NaN is not."""
+    (square,) = largest_squares(_ONE_COLUMN._replace(values=values.reshape(-1, 1)))
+    return bool(square <= LARGEST_VALUE**2)
 
 
 def interleave(columns: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> None:

@@ -32,18 +32,29 @@ def robust_spread(sample: Sample) -> Spread:
     rows = np.arange(min(n_events, _GLANCE))
     if n_events > _GLANCE:  # Steps of the golden ratio are fair to sorted and periodic rows alike.
         rows = (rows * 0.6180339887498949 % 1 * n_events).astype(np.intp)
-    glance = np.sort(sample.values[rows if counted is None else counted[rows]].T, axis=1)
-    figures = []
-    for index, column in enumerate(glance):
-        if column[0] == column[-1]:
-            whole = sample.values[slice(None) if counted is None else counted, index]
-            column = np.sort(np.append(whole[whole != column[0]][:_GLANCE], column))
-        centre, steps = column[len(column) // 2], np.diff(column)
-        deviations = np.sort(np.abs(column[column != centre] - centre))
-        scale = deviations[len(deviations) // 2] if len(deviations) else 0.0
-        _require_spread(scale, sample.variables[index])
-        figures.append((centre, scale / _NORMAL_MEDIAN_DEVIATION, steps[steps > 0].min()))
-    return Spread(*np.array(figures).T.copy())
+    glance = sample.values.take(rows if counted is None else counted[rows], axis=0).T.copy()
+    glance.sort()
+    figures = _figures(glance)
+    for index in np.flatnonzero(figures.scale < 1 / LARGEST_VALUE):  # Other values may be rare.
+        column = glance[index]
+        whole = sample.values[slice(None) if counted is None else counted, index]
+        closer = _figures(np.sort(np.append(whole[whole != column[0]][:_GLANCE], column))[None])
+        _require_spread(closer.scale[0], sample.variables[index])
+        for array, figure in zip(figures, closer, strict=True):
+            array[index] = figure[0]
+    return figures
+
+
+def _figures(rows: Floats) -> Spread:
+    """Of sorted rows. The scale ignores the values that equal the median."""
+    n_values = rows.shape[1]
+    centres, steps = rows[:, n_values // 2].copy(), rows[:, 1:] - rows[:, :-1]
+    deviations = np.abs(rows - centres[:, None])
+    deviations.sort()
+    middles = np.minimum((n_values + (deviations == 0).sum(axis=1)) // 2, n_values - 1)
+    steps[steps == 0] = np.inf
+    scales = deviations[np.arange(len(rows)), middles] / _NORMAL_MEDIAN_DEVIATION
+    return Spread(centres, scales, steps.min(axis=1, initial=np.inf))
 
 
 def sum_of_powers(values: Floats, weights: Floats, origin: Floats, power: int) -> Floats:

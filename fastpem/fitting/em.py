@@ -1,20 +1,35 @@
 """The one EM loop. Plain, penalised, fixed-background, joint and toy fits differ in its inputs."""
 
-from functools import partial
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers, rows_of
-from fastpem.fitting.likelihood import Likelihood
-from fastpem.fitting.maximise import Constraint
-from fastpem.kernels.course import Course
-from fastpem.kernels.estimates import plain_estimates
+from fastpem.fitting.likelihood import Likelihood, OneSample
+from fastpem.fitting.maximise import Constraint, Floor
+from fastpem.kernels.bursts import burst
+from fastpem.kernels.course import Record, review
 from fastpem.kernels.layout import Parameters
-from fastpem.progress import OnPass
+from fastpem.progress import OnPass, unwatched
 
 TOLERANCE = 0.01  # In total log-likelihood, where one standard error is worth 0.5.
 MOST_PASSES = 2000
+
+_NO_MOMENTS = np.empty((0, 0)), np.empty((0, 0, 0)), np.empty((0, 0, 0, 0))
+
+
+class Stopping(NamedTuple):
+    """A fit has converged when the last quarter of its passes gained less than `tol` in total.
+
+    The window grows with the run because a slow fit gains little per pass while far from its
+    optimum. With `tol=0` there are exactly `max_iter` plain steps. A fit also stops once its
+    objective is further from a `rival` one than the remaining passes would take it at its pace.
+    """
+
+    max_iter: int = MOST_PASSES
+    tol: float = TOLERANCE
+    rival: float = math.nan
 
 
 class Solutions(NamedTuple):
@@ -23,44 +38,55 @@ class Solutions(NamedTuple):
     parameters: Parameters
     log_likelihood: Floats  # Of these very parameters.
     objective: Floats  # The log-likelihood less the penalty.
+    headroom: Floats  # What a fit that stopped for a rival might still gain.
     n_passes: Integers
     converged: Flags
 
-    def take(self, fits: np.ndarray | list[int]) -> "Solutions":
+    def take(self, fits: np.ndarray | slice | list[int]) -> "Solutions":
         return Solutions(self.parameters.take(fits), *rows_of(self[1:], fits))
+
+    @staticmethod
+    def join(batches: "list[Solutions]") -> "Solutions":
+        parameters, *rest = zip(*batches, strict=True)
+        return Solutions(Parameters.join(list(parameters)), *map(np.concatenate, rest))
 
 
 def run_em(
     likelihood: Likelihood,
     constraint: Constraint,
     start: Parameters,
-    *,
-    max_iter: int = MOST_PASSES,
-    tol: float = TOLERANCE,
-    on_pass: OnPass = lambda: None,
+    stopping: Stopping,
+    on_pass: OnPass = unwatched,
 ) -> Solutions:
-    """Improve each fit until it converges. Fits do not affect one another.
+    """Improve each fit until it stops. Fits do not affect one another.
 
-    A fit has converged when the last quarter of its passes gained less than `tol` in total. The
-    window grows with the run because a slow fit gains little per pass while far from its optimum.
-    Steps gather momentum, and one that loses ground is taken again without it. With `tol=0`
-    there are exactly `max_iter` plain steps.
+    Steps gather momentum, and one that loses ground is taken again without it.
     """
-    course, fits, trial = Course(start, tol), np.arange(start.n_fits), start
-    for n_passes in range(max_iter):
-        sums = likelihood.statistics(trial, fits)
-        on_pass()
-        if not n_passes:
-            sizes = sums.counts.sum(axis=1)
-        objective = sums.log_likelihood - constraint.penalty(trial, fits)
-        estimates = plain_estimates(sums, trial)
-        going, target = course.review(fits, trial, sums.log_likelihood, objective, estimates)
-        fits = fits[going]
-        if not len(fits):
-            break
-        trial = constraint.apply(target, partial(course.best, fits), sizes[fits], fits)
-    else:
-        values = likelihood.value(trial, fits)
-        course.review(fits, trial, values, values - constraint.penalty(trial, fits), None)
-    state, best = course.state, course.best(np.arange(start.n_fits))
-    return Solutions(best, state.log_likelihood, state.objective, state.n_passes, state.converged)
+    rules = int(stopping.max_iter), float(stopping.tol), float(stopping.rival)
+    n_numbers = sum(array.size for array in start) // start.n_fits
+    record = Record.blank(start.n_fits, n_numbers, 128)
+    fits, trial, n_done = np.arange(start.n_fits), start, 0
+    while len(fits) and n_done < stopping.max_iter:
+        if n_done == record.history.shape[1]:
+            record = record._replace(history=np.hstack([record.history] * 2))
+        if isinstance(likelihood, OneSample) and isinstance(constraint, Floor):
+            room = min(rules[0], record.history.shape[1]) - n_done
+            inputs = *likelihood.events, constraint.variances[None], fits, *trial
+            n_steps, fits, *aims = burst(room, *rules, *inputs, out=(record,))
+            trial = Parameters(*aims)
+        else:
+            n_steps, sums = 1, likelihood.statistics(trial, fits)
+            if not n_done:
+                sizes = sums.counts.sum(axis=1)
+            penalties = constraint.penalty(trial, fits)
+            fits, *aims = review(*rules, fits, *trial, *sums, penalties, out=(record,))
+            if len(fits):
+                current = start.from_rows(record.best[fits])
+                trial = constraint.apply(Parameters(*aims), current, sizes[fits], fits)
+        n_done += n_steps
+        on_pass(n_steps)
+    if len(fits):
+        sums = likelihood.value(trial, fits), *_NO_MOMENTS
+        review(*rules, fits, *trial, *sums, constraint.penalty(trial, fits), out=(record,))
+    figures = record.log_likelihood, record.objective, record.headroom
+    return Solutions(start.from_rows(record.best), *figures, record.n_passes, record.converged)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.fitting.em import Solutions, run_em
+from fastpem.fitting.em import Solutions, Stopping, run_em
 from fastpem.fitting.interval import share_interval, with_simulation_noise
 from fastpem.fitting.likelihood import OneSample
 from fastpem.fitting.maximise import Floor
@@ -53,7 +53,7 @@ class FrozenFit:
         start, floor = start_from(events, memberships, form)
         constraint = constraint_over(reference, floor, strengths, form, memberships.shape[1])
         events = events._replace(log_background=log_background)
-        solution = run_em(_likelihood(events, rate), constraint, start)
+        solution = run_em(_likelihood(events, rate), constraint, start, Stopping())
         return cls(events, reference, form, floor, rate, solution)
 
     @property

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.fitting.em import run_em
+from fastpem.fitting.em import Stopping, run_em
 from fastpem.fitting.likelihood import Likelihood
-from fastpem.fitting.maximise import Constraint, Current
+from fastpem.fitting.maximise import Constraint
 from fastpem.kernels.layout import Parameters
 
 _REFINEMENTS = 6
@@ -22,11 +22,11 @@ class _FixedShare:
     shares: Floats
 
     def apply(
-        self, estimates: Parameters, current: Current, sizes: Floats, fits: Integers
+        self, estimates: Parameters, current: Parameters, sizes: Floats, fits: Integers
     ) -> Parameters:
         return self.impose(self.inner.apply(estimates, current, sizes, fits), fits)
 
-    def penalty(self, parameters: Parameters, fits: Integers) -> Floats | float:
+    def penalty(self, parameters: Parameters, fits: Integers) -> Floats:
         return self.inner.penalty(parameters, fits)
 
     def impose(self, parameters: Parameters, fits: Integers) -> Parameters:
@@ -58,7 +58,7 @@ def share_interval(
     for _ in range(_REFINEMENTS):
         steps = np.clip(steps, *room)
         fixed = _FixedShare(constraint, first, share + steps)
-        solutions = run_em(likelihood, fixed, fixed.impose(best.take([0, 0]), both), max_iter=200)
+        solutions = run_em(likelihood, fixed, fixed.impose(best.take([0, 0]), both), Stopping(200))
         roots = np.sqrt(2 * np.clip(peak - solutions.log_likelihood, 1e-6, 1e6))
         inner = np.where(roots < 1, (steps, roots), inner)
         outer = np.where(roots < 1, outer, (steps, roots))

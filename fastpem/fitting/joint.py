@@ -16,13 +16,13 @@ from fastpem.fitting.background import (
     read_simulation,
     score_problem,
 )
-from fastpem.fitting.em import MOST_PASSES, TOLERANCE
+from fastpem.fitting.em import Stopping
 from fastpem.fitting.frozen import start_from
 from fastpem.fitting.interval import share_interval, with_simulation_noise
 from fastpem.fitting.likelihood import TwoSamples
 from fastpem.fitting.maximise import Floor
 from fastpem.fitting.mixtures import MixtureFit
-from fastpem.fitting.problem import NO_PENALTY, Problem, Stopping
+from fastpem.fitting.problem import NO_PENALTY, Problem
 from fastpem.fitting.selection import (
     ComponentChoice,
     Selection,
@@ -127,7 +127,7 @@ def _joint_start(
 def _select(
     problem: Problem, start: Parameters, first: SignalFit, penalty: PenaltyChoice
 ) -> Selection:
-    stopping = Stopping(MOST_PASSES, TOLERANCE)
+    stopping = Stopping()
     if penalty != "auto":
         selection = finish(problem, models_from(problem, start, penalty), stopping)
         if not penalty:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastpem.arrays import Floats, Integers, rows_of
 from fastpem.fitting.bumps import Bumps
-from fastpem.fitting.em import run_em
+from fastpem.fitting.em import Stopping, run_em
 from fastpem.fitting.likelihood import Windows
 from fastpem.fitting.maximise import Constraint, Floor
 from fastpem.fitting.pool import Pool, Splits
@@ -24,8 +24,7 @@ from fastpem.model.penalty import Penalty
 _WINDOW_WIDTHS = 3.5
 _NARROWING = 2.5  # How much narrower than its start a bump may become in one fit.
 # Toys stop as early as the data do, so a short fit costs a little power and no validity.
-_PASSES = 10
-_TOLERANCE = 0.5
+_SHORT_FIT = Stopping(max_iter=10, tol=0.5)
 _VALUES_AT_ONCE = 2**25  # Bounds the memory of windows, even if each held every event.
 
 
@@ -95,8 +94,7 @@ class Judge:
             WithRate(shapes_only, n_data, self.pool.n_data * np.exp(shortfalls), precision),
             self._constraint(bumps),
             start._replace(covariances=self.form.pack(start.covariances, start.proportions)),
-            max_iter=_PASSES,
-            tol=_TOLERANCE,
+            _SHORT_FIT,
         )
         fits = solutions.parameters
         fractions = np.minimum(fits.proportions[:, 0], 0.99)

@@ -1,27 +1,23 @@
 """Constraints on the M-step."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
-
-import numpy as np
+from typing import Protocol
 
 from fastpem.arrays import Floats, Integers
-from fastpem.kernels.layout import Parameters
+from fastpem.kernels.layout import ABSENT, Parameters
 from fastpem.kernels.matrices import floored
-
-Current: TypeAlias = Callable[[], Parameters]  # Fetches the parameters before the step.
 
 
 class Constraint(Protocol):
     """What turns plain estimates into admissible parameters, and what that costs."""
 
     def apply(
-        self, estimates: Parameters, current: Current, sizes: Floats, fits: Integers
+        self, estimates: Parameters, current: Parameters, sizes: Floats, fits: Integers
     ) -> Parameters:
         """Maximise the objective, given estimates from events of total weight `sizes`."""
 
-    def penalty(self, parameters: Parameters, fits: Integers) -> Floats | float: ...
+    def penalty(self, parameters: Parameters, fits: Integers) -> Floats:
+        """By fit, or empty if there is none."""
 
 
 @dataclass(frozen=True)
@@ -30,19 +26,17 @@ class Floor:
 
     variances: Floats
 
-    def of(self, fits: Integers) -> Floats:
-        if self.variances.ndim == 2:
-            return self.variances[fits]
-        return self.variances[None].repeat(len(fits), axis=0)
+    def of(self, fits: Integers | slice) -> Floats:
+        """A row for each fit, or one for all."""
+        return self.variances[fits] if self.variances.ndim == 2 else self.variances[None]
 
     def apply(
-        self, estimates: Parameters, current: Current, sizes: Floats, fits: Integers
+        self, estimates: Parameters, current: Parameters, sizes: Floats, fits: Integers
     ) -> Parameters:
         return self.raised(estimates, fits)
 
-    def raised(self, parameters: Parameters, fits: Integers | None = None) -> Parameters:
-        floors = self.of(np.arange(parameters.n_fits) if fits is None else fits)
-        return parameters._replace(covariances=floored(parameters.covariances, floors))
+    def raised(self, parameters: Parameters, fits: Integers | slice = slice(None)) -> Parameters:
+        return Parameters(*parameters[:2], floored(parameters.covariances, self.of(fits)))
 
-    def penalty(self, parameters: Parameters, fits: Integers) -> float:
-        return 0.0
+    def penalty(self, parameters: Parameters, fits: Integers) -> Floats:
+        return ABSENT

@@ -14,10 +14,10 @@ from fastpem.events.columns import Variable
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.spread import mean_and_deviation, robust_spread
 from fastpem.events.tables import EventsLike, open_table
-from fastpem.fitting.em import MOST_PASSES, TOLERANCE
+from fastpem.fitting.em import MOST_PASSES, TOLERANCE, Stopping
 from fastpem.fitting.population import Population, read_population
-from fastpem.fitting.problem import NO_PENALTY, RELATIVE_FLOOR, Candidate, Problem, Stopping
-from fastpem.fitting.race import race
+from fastpem.fitting.problem import NO_PENALTY, RELATIVE_FLOOR, Candidate, Problem
+from fastpem.fitting.race import Racer
 from fastpem.fitting.selection import (
     ComponentChoice,
     Selection,
@@ -112,7 +112,7 @@ def fit_mixture(
         if start is not None:
             first = _matched(start, sample, counts).to_parameters(form, scaled.centre, scaled.scale)
         elif counts is not None and len(counts) == 1 and not penalty:
-            first = race(problem, scaled, counts[0], None, generator, thorough=True).take([0])
+            first = Racer(problem, scaled, generator).best_of(counts[0])
 
         if first is None:
             selection = finish(

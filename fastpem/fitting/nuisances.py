@@ -8,7 +8,7 @@ import numpy as np
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.fitting.morphing import Morph, Morpher
 from fastpem.fitting.probes import Probes
-from fastpem.fitting.starts import subsample
+from fastpem.fitting.subsamples import subsample
 from fastpem.kernels.layout import Events
 
 _REFERENCE_EVENTS = 2**16

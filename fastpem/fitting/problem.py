@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers
-from fastpem.fitting.em import Solutions, run_em
+from fastpem.fitting.em import Solutions, Stopping, run_em
 from fastpem.fitting.likelihood import Restrictable
 from fastpem.fitting.maximise import Floor
 from fastpem.fitting.shrinkage import constraint_for
@@ -15,17 +14,12 @@ from fastpem.kernels.layout import Parameters
 from fastpem.model.forms import Form, marginal
 from fastpem.model.penalty import Penalty
 from fastpem.model.structure import Structure
-from fastpem.progress import OnPass
+from fastpem.progress import OnPass, unwatched
 
 RELATIVE_FLOOR = 1e-10  # The smallest variance, as a share of the squared robust spread.
 NO_PENALTY = Penalty()
 
 _ISOLATED = 10.0  # Standard deviations.
-
-
-class Stopping(NamedTuple):
-    max_iter: int
-    tol: float
 
 
 ROUGH = Stopping(max_iter=100, tol=0.25)  # Enough to compare models by BIC.
@@ -65,6 +59,7 @@ class Model:
     ranks: tuple[int, ...]
     n_passes: int
     converged: bool
+    headroom: float  # The log-likelihood that it might still gain, if it stopped for a rival.
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +72,7 @@ class Problem:
     mean_squares: Floats  # (p,) of the standardised variables, to score the removed ones
     log_jacobian: float = 0.0  # Per event, from standardised to reported units.
     rough: Stopping = ROUGH
-    on_pass: OnPass = lambda: None
+    on_pass: OnPass = unwatched
 
     def on_columns(self, columns: Integers) -> "Problem":
         return replace(
@@ -94,46 +89,61 @@ class Problem:
         """Fit a batch in the kept variables alone."""
         kept = structure.kept
         constraint = constraint_for(Floor(self.floors[kept]), strengths, structure)
-        likelihood = self.likelihood.on_columns(kept)
-        return run_em(likelihood, constraint, start, **stopping._asdict(), on_pass=self.on_pass)
+        likelihood = self.likelihood if structure.keeps_all else self.likelihood.on_columns(kept)
+        return run_em(likelihood, constraint, start, stopping, self.on_pass)
 
     def fit(
-        self, start: Parameters, structure: Structure, strengths: Penalty, stopping: Stopping
+        self,
+        start: Parameters,
+        structure: Structure,
+        strengths: Penalty,
+        stopping: Stopping,
+        rival: Candidate | None = None,
     ) -> Model:
-        """Fit one model, from a lone start in all variables."""
+        """Fit one model, from a lone start in all variables.
+
+        Given a `rival`, an unpenalised fit stops once it is plain which of the two BIC prefers.
+        """
         kept = structure.kept
-        fit, log_likelihood, n_passes, converged = marginal(start, kept), 0.0, 0, True
+        fit, floors, log_size = marginal(start, kept), self.floors[kept], math.log(self.size)
+        log_likelihood = self.size * self.log_jacobian
+        if not structure.keeps_all:
+            removed = np.delete(self.mean_squares, kept) + math.log(2 * math.pi)
+            log_likelihood -= self.size * float(removed.sum()) / 2
+        if rival is not None and not rival.collapsed and not strengths:
+            price = (
+                structure.n_parameters(fit, floors) * log_size + 2 * structure.log_alternatives()
+            )
+            stopping = stopping._replace(rival=(price - rival.order[1]) / 2 - log_likelihood)
+        n_passes, converged, headroom = 0, True, 0.0
         if len(kept):
             solution = self.solve(fit, structure, strengths, stopping)
-            fit = solution.parameters
-            broke_down = not np.isfinite(solution.objective[0])
-            log_likelihood = -math.inf if broke_down else float(solution.log_likelihood[0])
+            fit, headroom = solution.parameters, float(solution.headroom[0])
+            log_likelihood += float(solution.log_likelihood[0])
             n_passes, converged = int(solution.n_passes[0]), bool(solution.converged[0])
-        removed = np.delete(self.mean_squares, kept) + math.log(2 * math.pi)
-        log_likelihood += self.size * (self.log_jacobian - float(removed.sum()) / 2)
 
         parameters = structure.embed(fit)
-        n_components = parameters.means.shape[1]
-        n_parameters = structure.n_parameters(fit, self.floors[kept])
+        n_parameters = structure.n_parameters(fit, floors)
         candidate = Candidate(
-            n_components,
+            parameters.means.shape[1],
             strengths,
             len(kept),
             n_parameters,
             log_likelihood,
-            bic=n_parameters * math.log(self.size) - 2 * log_likelihood,
+            bic=n_parameters * log_size - 2 * log_likelihood,
             surcharge=2 * (structure.log_alternatives() + float(self.unearned(parameters)[0])),
             collapsed=log_likelihood == -math.inf or bool(len(kept) and self.collapsed(fit)[0]),
         )
-        ranks = np.broadcast_to(structure.ranks(fit, self.floors[kept]), n_components)
+        ranks = structure.ranks(fit, floors).tolist()
+        ranks *= candidate.n_components // len(ranks)
         return Model(
-            parameters, structure, strengths, candidate, tuple(ranks.tolist()), n_passes, converged
+            parameters, structure, strengths, candidate, tuple(ranks), n_passes, converged, headroom
         )
 
     def unearned(self, fits: Parameters) -> Floats:
         """The log-likelihood that spikes on tied values gain over a probability of 1 for them."""
-        excess = np.log(self.resolution**2 / (2 * np.pi * fits.variances)).clip(min=0).sum(axis=2)
-        return self.size * (fits.proportions * excess).sum(axis=1) / 2
+        excess = np.log(np.maximum(self.resolution**2 / (2 * np.pi) / fits.variances, 1.0))
+        return self.size / 2 * (fits.proportions[..., None] * excess).sum(axis=(1, 2))
 
     def collapsed(self, fits: Parameters) -> Flags:
         """Whether a component has too few events for its covariance.
@@ -142,7 +152,9 @@ class Problem:
         """
         counts = self.size * fits.proportions
         thin = counts < self.form.fewest_events(fits.means.shape[2])
-        collapsed = np.count_nonzero(thin, axis=1) > 0
+        collapsed = thin.any(axis=1)
+        if not np.count_nonzero(collapsed):
+            return collapsed
         for fit in np.flatnonzero(collapsed & ~thin.all(axis=1) & (counts.min(axis=1) > 0.5)):
             means, few = fits.means[fit], thin[fit]
             deviations = np.sqrt(np.broadcast_to(fits.variances[fit], means.shape)[~few])

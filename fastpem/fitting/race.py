@@ -1,80 +1,206 @@
-"""The best optima for one number of components: many starts, raced on a subsample."""
+"""The best optima for one number of components: many starts, raced on subsamples."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from fastpem.fitting.em import Solutions
+from fastpem.arrays import Floats, Integers
+from fastpem.fitting.em import Solutions, Stopping, run_em
 from fastpem.fitting.likelihood import OneSample
 from fastpem.fitting.maximise import Floor
-from fastpem.fitting.problem import NO_PENALTY, Problem, Stopping
+from fastpem.fitting.moves import grown_start, merged, split_starts
+from fastpem.fitting.problem import Problem
 from fastpem.fitting.starts import (
-    fresh_starts,
-    grown_start,
-    merged,
+    clustered_starts,
+    concentric_starts,
+    principal_seeds,
     single_gaussian,
-    subsample,
-    wild_rows,
+    spread_seeds,
+    unit_gaussian,
 )
+from fastpem.fitting.subsamples import draw_rows, is_worth_thinning, subsample, wild_rows
+from fastpem.kernels import passes
 from fastpem.kernels.layout import Events, Parameters
-from fastpem.model.structure import Structure
 
 # Budgets, in rough CPU cycles for one pass.
-_SUBSAMPLE_CYCLES = 1e7
-_RACE_CYCLES = 2e7
+_FINAL_CYCLES = 1e7
+_HEAT_CYCLES = 2e6
+_RACE_CYCLES = 1e7
+
+_SEEDING_EVENTS = 1024
+_SCOUTS = 3
 _MOST_STARTS = 24
-_FIRST_HEAT_PASSES = 20
+_SCOUTING_PASSES = 8
+_HEAT_PASSES = 20
+_SAME_OPTIMUM = 0.5  # In log-likelihood.
+_DISTINCT = 0.98  # A component's mean responsibility for its own events.
 
 
-def race(
-    problem: Problem,
-    events: Events,
-    n_components: int,
-    smaller: Parameters | None,
-    rng: np.random.Generator,
-    *,
-    thorough: bool,
-) -> Parameters:
-    """Unpenalised fits of a subsample, the best first.
+@dataclass(frozen=True, eq=False)
+class _Track:
+    """A subsample on which starts are compared."""
 
-    A fit with fewer components, if there is one, grows into a start. A search that is not
-    `thorough` trusts that start alone.
+    problem: Problem
+    events: Events
+
+    def ranked(self, starts: Parameters, stopping: Stopping) -> Solutions:
+        """Unpenalised fits, the best first. Spikes on tied values earn nothing."""
+        problem = self.problem
+        fits = run_em(problem.likelihood, Floor(problem.floors), starts, stopping, problem.on_pass)
+        merits = fits.objective - problem.unearned(fits.parameters)
+        return self.in_order(fits._replace(objective=merits))
+
+    def in_order(self, fits: Solutions) -> Solutions:
+        if len(fits.objective) == 1:
+            return fits
+        unusable = self.problem.collapsed(fits.parameters) | np.isinf(fits.objective)
+        return fits.take(np.lexsort((-fits.objective, unusable)))
+
+    def challenged(self, leaders: Solutions, starts: Parameters) -> Solutions:
+        """The leaders and these starts, which stop once they cannot catch up."""
+        rough = self.problem.rough
+        if not self.problem.collapsed(leaders.parameters)[0]:
+            rough = rough._replace(rival=leaders.objective[0])
+        fits = self.in_order(Solutions.join([leaders, self.ranked(starts, rough)]))
+        if not fits.headroom[0]:
+            return fits
+        new_leader = self.ranked(fits.parameters.take(slice(1)), self.problem.rough)
+        return self.in_order(Solutions.join([new_leader, fits.take(slice(1, None))]))
+
+
+class Racer:
+    """Finds starts for a problem, of which `events` are all or a fair share.
+
+    Many starts run short heats on a small subsample, and the best meet on a larger one.
     """
-    form, floor, p = problem.form, Floor(problem.floors), len(problem.floors)
-    cycles = n_components * (12 + (p if form.diagonal else p * p / 4))
-    size = max(_SUBSAMPLE_CYCLES / cycles, 20 * n_components * form.fewest_events(p), 4096)
-    few = subsample(events, int(size), rng, including=wild_rows(events))
-    if n_components == 1:
-        return single_gaussian(few, form, floor)
-    heats = replace(problem, likelihood=OneSample(few), size=few.total_weight)
 
-    starts = [] if smaller is None else [grown_start(few, smaller, n_components, form, floor, rng)]
-    if thorough or not starts or form.shared:  # A tied covariance is too wide to grow from.
-        n_starts = int(np.clip(_RACE_CYCLES / (cycles * len(few.values)), 2, _MOST_STARTS))
-        starts.append(fresh_starts(few, n_components, n_starts, form, floor, rng))
-    runners = Parameters.join(starts)
-    if runners.n_fits > 2:
-        first_heat = _ranked(heats, runners, heats.rough._replace(max_iter=_FIRST_HEAT_PASSES))
-        runners = first_heat.parameters.take(np.arange(runners.n_fits // 3 + 1))
-    if runners.n_fits == 1:
-        return runners
-    finalists = _ranked(heats, runners, heats.rough)
-    if smaller is not None and smaller.means.shape[1] == n_components - 1:
-        return finalists.parameters
+    def __init__(self, problem: Problem, events: Events, rng: np.random.Generator) -> None:
+        self._problem, self._events, self._rng = problem, events, rng
+        self._form, self._floor, self._p = problem.form, Floor(problem.floors), len(problem.floors)
+        self._tracks: dict[int, _Track] = {}
+        self._seeding: dict[int, Floats] = {}
 
-    # Fresh starts miss small components, so move a redundant one for as long as that pays.
-    for _ in range(n_components):
-        leader = finalists.take([0])
-        moved = grown_start(few, merged(leader.parameters, form), n_components, form, floor, rng)
-        finalists = _ranked(heats, Parameters.join([moved, finalists.parameters]), heats.rough)
-        if finalists.objective[0] < leader.objective[0] + np.log(heats.size):
-            break
-    return finalists.parameters
+    def best_of(self, n_components: int, smaller: Parameters | None = None) -> Parameters:
+        """The best start. A fit with fewer components, if there is one, grows into a rival."""
+        if n_components == 1:
+            return unit_gaussian(self._p, self._form)
+        heats = self._heats(n_components)
+        seeds = spread_seeds(self._points(n_components), n_components, _SCOUTS, self._rng)
+        short = self._problem.rough._replace(max_iter=_SCOUTING_PASSES)
+        scouts = heats.ranked(self._clustered(seeds), short)
+        if self._is_plain(scouts, heats):
+            return scouts.parameters.take(slice(1))
+        return self.finalists(n_components, smaller, scouts.parameters).take(slice(1))
+
+    def finalists(
+        self, n_components: int, smaller: Parameters | None, scouts: Parameters | None = None
+    ) -> Parameters:
+        """Several starts, the best first."""
+        if n_components == 1:
+            return single_gaussian(self._final(1).events, self._form, self._floor)
+        heats, final = self._heats(n_components), self._final(n_components)
+        follows = smaller is not None and smaller.means.shape[1] == n_components - 1
+        affordable = _RACE_CYCLES / (self._cycles(n_components) * len(heats.events.values))
+        n_starts = int(min(max(affordable, 4), _MOST_STARTS))
+        starts = self._fresh(n_components, n_starts - _SCOUTS * (scouts is not None), heats)
+        if scouts is not None:
+            starts.append(scouts)
+        if smaller is not None and follows:
+            starts.append(split_starts(smaller, 2, self._form))
+        short = self._problem.rough._replace(max_iter=_HEAT_PASSES)
+        runners = heats.ranked(self._floor.raised(Parameters.join(starts)), short)
+        gaps = np.abs(runners.objective[1:] - runners.objective[:-1])
+        distinct = np.flatnonzero(np.append(True, ~(gaps < 0.1 * _SAME_OPTIMUM)))
+        most = n_starts // 3 + 1 if final is heats else max(2, n_starts // 8)
+        best, *others = distinct[:most]
+
+        rivals = [runners.parameters.take(others)] if others else []
+        if smaller is not None:
+            rivals.append(self.grown(n_components, smaller))
+        fits = final.ranked(runners.parameters.take([best]), self._problem.rough)
+        if rivals:
+            fits = final.challenged(fits, Parameters.join(rivals))
+        return fits.parameters if follows else self._swapped(fits, final).parameters
+
+    def grown(self, n_components: int, smaller: Parameters) -> Parameters:
+        """A start with more components. Only a large subsample shows the small ones."""
+        size = max(_FINAL_CYCLES / self._cycles(n_components), self._fewest(n_components, 20))
+        events = self._track(size).events
+        return grown_start(events, smaller, n_components, self._form, self._floor, self._rng)
+
+    def _swapped(self, fits: Solutions, final: _Track) -> Solutions:
+        """Fresh starts miss small components, so move a redundant one for as long as that pays."""
+        n_components, n_failures = fits.parameters.means.shape[1], 0
+        for _ in range(n_components):
+            before, fewer = fits.objective[0], merged(fits.parameters, self._form, n_failures)
+            fits = final.challenged(fits, self.grown(n_components, fewer))
+            n_failures += not fits.objective[0] > before + math.log(final.problem.size)
+            if n_failures > math.log(n_components, 4):
+                break
+        return fits
+
+    def _is_plain(self, scouts: Solutions, heats: _Track) -> bool:
+        """Whether k-means has agreed with itself on well-filled groups that hardly overlap."""
+        best = scouts.parameters.take(slice(1))
+        counts = best.proportions[0] * heats.problem.size
+        agree = abs(scouts.objective[0] - scouts.objective[1]) < _SAME_OPTIMUM
+        if not agree or counts.min() < 3 * self._form.fewest_events(self._p):
+            return False
+        shares = passes.responsibilities(Events.plain(self._points(len(counts))), best)
+        purities = np.einsum("nk,nk->k", shares, shares) - _DISTINCT * np.einsum("nk->k", shares)
+        return bool(purities.min() > 0)
+
+    def _fresh(self, n_components: int, n_starts: int, heats: _Track) -> list[Parameters]:
+        points, n_concentric = self._points(n_components), 0 if self._form.shared else n_starts // 2
+        seeds = spread_seeds(points, n_components, n_starts - n_concentric, self._rng)
+        seeds[0] = principal_seeds(points, n_components)
+        if not n_concentric:
+            return [self._clustered(seeds)]
+        whole = single_gaussian(heats.events, self._form, self._floor)
+        concentric = concentric_starts(whole, n_components, n_concentric, self._form, self._rng)
+        return [self._clustered(seeds), concentric]
+
+    def _clustered(self, seeds: Floats) -> Parameters:
+        return clustered_starts(self._points(seeds.shape[1]), seeds, self._form)
+
+    def _points(self, n_components: int) -> Floats:
+        """Events of equal weight, for k-means."""
+        size = min(len(self._events.values), max(_SEEDING_EVENTS, _power_of_two(16 * n_components)))
+        if size not in self._seeding:
+            rows = draw_rows(self._events, size, self._rng)
+            self._seeding[size] = self._events.standardised(np.concatenate([rows, self._wild]))
+        return self._seeding[size]
+
+    def _cycles(self, n_components: int) -> float:
+        return n_components * (12 + (self._p if self._form.diagonal else self._p**2 / 4))
+
+    def _fewest(self, n_components: int, margin: int) -> float:
+        return margin * max(n_components * self._form.fewest_events(self._p), 200)
+
+    def _heats(self, n_components: int) -> _Track:
+        share = min(len(self._events.values) / 32, _HEAT_CYCLES / self._cycles(n_components))
+        return self._track(max(share, self._fewest(n_components, 10)))
+
+    def _final(self, n_components: int) -> _Track:
+        share = min(len(self._events.values) / 4, _FINAL_CYCLES / self._cycles(n_components))
+        return self._track(max(share, self._fewest(n_components, 20)))
+
+    def _track(self, least_size: float) -> _Track:
+        """Sizes are rounded, so that several numbers of components share a subsample."""
+        size = _power_of_two(least_size)
+        size = size if is_worth_thinning(self._events, size) else len(self._events.values)
+        if size not in self._tracks:
+            few = subsample(self._events, size, self._rng, including=self._wild)
+            problem = replace(self._problem, likelihood=OneSample(few), size=few.total_weight)
+            self._tracks[size] = _Track(problem, few)
+        return self._tracks[size]
+
+    @cached_property
+    def _wild(self) -> Integers:
+        return wild_rows(self._events)
 
 
-def _ranked(problem: Problem, starts: Parameters, stopping: Stopping) -> Solutions:
-    structure = Structure.free(problem.form, *starts.means.shape[1:])
-    solutions = problem.solve(starts, structure, NO_PENALTY, stopping)
-    merits = solutions.objective - problem.unearned(solutions.parameters)
-    unusable = problem.collapsed(solutions.parameters) | np.isinf(merits)
-    return solutions._replace(objective=merits).take(np.lexsort((-merits, unusable)))
+def _power_of_two(size: float) -> int:
+    return 2 ** round(math.log2(size))

@@ -8,9 +8,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from fastpem.arrays import Integers
+from fastpem.fitting.em import Stopping
+from fastpem.fitting.moves import merged
 from fastpem.fitting.path import fit_at, fit_path
-from fastpem.fitting.problem import NO_PENALTY, Candidate, Model, Problem, Stopping
-from fastpem.fitting.race import race
+from fastpem.fitting.problem import NO_PENALTY, Candidate, Model, Problem
+from fastpem.fitting.race import Racer
 from fastpem.kernels.layout import Events, Parameters
 from fastpem.model.forms import marginal
 from fastpem.model.penalty import Penalty, PenaltyChoice
@@ -46,12 +48,17 @@ def models_from(
     problem: Problem, starts: Parameters, penalty: PenaltyChoice, kept: Integers | None = None
 ) -> list[Model]:
     """Rough fits from starts in the `kept` variables: one, or one for each structure."""
-    free = Structure.free(problem.form, starts.means.shape[1], len(problem.floors))
-    if kept is not None:
-        free = free.without(~np.isin(free.kept, kept))
+    free = _free(problem, starts, kept)
     if isinstance(penalty, Penalty | None):
         return [fit_at(problem, starts, free, penalty or NO_PENALTY)]
     return list(fit_path(problem, starts, free))
+
+
+def _free(problem: Problem, starts: Parameters, kept: Integers | None) -> Structure:
+    free = Structure.free(problem.form, starts.means.shape[1], len(problem.floors))
+    if kept is None or len(kept) == free.n_variables:
+        return free
+    return free.without(~np.isin(free.kept, kept))
 
 
 def climb(
@@ -73,28 +80,75 @@ def climb(
         one, empty = np.ones((1, 1)), np.empty((1, 1, 0))
         nothing = Parameters(one, empty, problem.form.from_variances(empty, one))
         return models_from(problem, nothing, None, kept)
-    part, events = problem.on_columns(kept), events.on_columns(kept)
+    racer = Racer(problem.on_columns(kept), events.on_columns(kept), rng)
     models: list[Model] = []
     smaller, n_worse = None, 0
     for count in counts or _ladder(len(events.values), thorough):
-        starts = race(part, events, count, smaller, rng, thorough=thorough)
-        models += models_from(problem, starts, penalty, kept)
+        if not thorough and smaller is not None and not problem.form.shared:
+            starts = racer.grown(count, smaller)  # A tied covariance is too wide to grow from.
+        else:
+            starts = racer.finalists(count, smaller) if penalty else racer.best_of(count, smaller)
+        if penalty:
+            models += models_from(problem, starts, penalty, kept)
+        else:
+            _enter(problem, models, starts, kept)
         smaller = starts.take([0]) if penalty else marginal(models[-1].parameters, kept)
         n_worse = 0 if best_model(models).candidate.n_components == count else n_worse + 1
         if counts is None and n_worse == _PATIENCE:
             break
+    if not penalty:
+        _merge_down(problem, models, kept)
     return models
+
+
+def _enter(problem: Problem, models: list[Model], start: Parameters, kept: Integers) -> None:
+    """Add a model. Each gets only the passes that it takes to tell which is the best."""
+    free = _free(problem, start, kept)
+    rival = best_model(models).candidate if models else None
+    models.append(problem.fit(free.embed(start), free, NO_PENALTY, problem.rough, rival))
+    while True:
+        best = best_model(models)
+        for index, model in enumerate(models):
+            collapse, score = model.candidate.order
+            if model is not best and (collapse, score - 2 * model.headroom) < best.candidate.order:
+                rest = problem.rough._replace(max_iter=problem.rough.max_iter - model.n_passes)
+                models[index] = _resumed(problem, model, rest, best.candidate)
+                break
+        else:
+            return
+
+
+def _merge_down(problem: Problem, models: list[Model], kept: Integers) -> None:
+    """If the best model has a component to spare, it shows the way to a better smaller one."""
+    while True:
+        best = best_model(models)
+        count = best.candidate.n_components - 1
+        earlier = [model for model in models if model.candidate.n_components == count]
+        if count < 2 or not earlier:
+            return
+        _enter(problem, models, merged(marginal(best.parameters, kept), problem.form), kept)
+        twins = [model for model in models if model.candidate.n_components == count]
+        models[models.index(twins[0])] = best_model(twins)
+        models.pop()
+        if best_model(models).candidate.n_components != count:
+            return
+
+
+def _resumed(
+    problem: Problem, model: Model, stopping: Stopping, rival: Candidate | None = None
+) -> Model:
+    further = problem.fit(model.parameters, model.structure, model.strengths, stopping, rival)
+    return replace(
+        further,
+        candidate=replace(further.candidate, penalty=model.candidate.penalty),
+        n_passes=model.n_passes + further.n_passes,
+    )
 
 
 def finish(problem: Problem, models: Sequence[Model], stopping: Stopping) -> Selection:
     """Take the best of the rough fits to convergence."""
     rough = best_model(models)
-    final = problem.fit(rough.parameters, rough.structure, rough.strengths, stopping)
-    final = replace(
-        final,
-        candidate=replace(final.candidate, penalty=rough.candidate.penalty),
-        n_passes=rough.n_passes + final.n_passes,
-    )
+    final = _resumed(problem, rough, stopping)
     return Selection(final, tuple((final if m is rough else m).candidate for m in models))
 
 

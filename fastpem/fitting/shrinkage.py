@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.fitting.maximise import Constraint, Current, Floor
+from fastpem.fitting.maximise import Constraint, Floor
 from fastpem.kernels.layout import ABSENT, Parameters
 from fastpem.kernels.proximal import proximal_step
 from fastpem.model.forms import Form
@@ -24,11 +24,11 @@ class Shrinkage:
     anchors: Floats = field(default_factory=lambda: ABSENT)
 
     def apply(
-        self, estimates: Parameters, current: Current, sizes: Floats, fits: Integers
+        self, estimates: Parameters, current: Parameters, sizes: Floats, fits: Integers
     ) -> Parameters:
         return proximal_step(
             estimates,
-            current(),
+            current,
             sizes,
             self.floor.of(fits).min(axis=1),
             np.where(self.structure.shared_means, np.inf, self.strengths.means),

@@ -17,7 +17,7 @@ from fastpem.arrays import rows_of
 from fastpem.events.chunks import is_client, sending_events, unchanged
 from fastpem.fitting.finder import Finder
 from fastpem.inference.toys import ENOUGH_EXCEEDANCES, Toys, make_toys, reaches
-from fastpem.kernels.jit import one_thread
+from fastpem.kernels.threads import one_thread
 from fastpem.progress import progress_bar
 
 _LABELS_AT_ONCE = 2**22

@@ -9,13 +9,13 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import prange
 
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.elementary import exp, log
-from fastpem.kernels.jit import helper, inlined, run, serial, threaded
+from fastpem.kernels.jit import allocating, helper, inlined
 from fastpem.kernels.lanes import LANES, Vector, fill, fma, load, store, total
 from fastpem.kernels.layout import aligned_rows
+from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 from fastpem.kernels.windows import Gathered
 
 _RATIO, _ODDS, _LABEL = range(3)  # The rows of a window's scratch array.
@@ -148,10 +148,9 @@ def _add_moments(
         sums[9, j] /= n_signal
 
 
-@serial
+@allocating
 def _contrast_share(
-    worker: int,
-    n_workers: int,
+    queue: Queue,
     bounds: Integers,
     rows: Integers,
     log_bump: Floats,
@@ -166,10 +165,10 @@ def _contrast_share(
     moments: Floats,
 ) -> None:
     longest = 0
-    for index in range(worker, len(bounds), n_workers):
+    for index in range(len(bounds)):
         longest = max(longest, bounds[index, 2] - bounds[index, 0])
     window = aligned_rows(3, longest // LANES * LANES + LANES)
-    for index in range(worker, len(bounds), n_workers):
+    for index in queue:
         first, n_events = bounds[index, 0], bounds[index, 2] - bounds[index, 0]
         size = (n_events + LANES - 1) // LANES * LANES
         for place in range(n_events):
@@ -190,10 +189,9 @@ def _contrast_share(
             _add_moments(window, inside, scores, amplitude, rate, moments[index])
 
 
-@threaded
-def _contrast(n_workers: int, arguments: Any) -> None:
-    for worker in prange(n_workers):
-        _contrast_share(np.int64(worker), n_workers, *arguments)
+@ThreadedKernel
+def _contrast(n_threads: int, n_tasks: int, cycles: int, *arguments: Any) -> None:
+    spread(_contrast_share, n_threads, n_tasks, cycles, arguments)
 
 
 def contrast(
@@ -217,5 +215,5 @@ def contrast(
     result = Contrast(np.empty(n_windows), np.zeros((n_windows, 10, n_summed)))
     per_place = (windows.bounds, windows.rows, log_bump, log_background)
     inputs = (*per_place, odds, scores, amplitudes, over_model, residuals, float(information))
-    run(_contrast_share, _contrast, n_windows, 40 * len(windows.rows), inputs, result)
+    _contrast(n_windows, 40 * len(windows.rows), *inputs, out=result)
     return result

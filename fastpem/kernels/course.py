@@ -6,86 +6,51 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers
+from fastpem.kernels.acceleration import (
+    MEMORY,
+    SCRATCH_ROWS,
+    anderson_jump,
+    momentum_jump,
+    precisions_of,
+    take_jump,
+)
 from fastpem.kernels.density import copy_row
-from fastpem.kernels.jit import helper, run_serially, serial
-from fastpem.kernels.layout import Parameters
+from fastpem.kernels.estimates import estimate
+from fastpem.kernels.jit import Kernel, helper, read_only
+from fastpem.kernels.layout import aligned_rows
 
 _SHORTEST_WINDOW = 5
 _ROUNDING = 1e-13
 
 
-class Course:
-    """The state of a batch of fits. One that broke down has an objective of minus infinity.
+class Record(NamedTuple):
+    """The past of a batch of fits. One that broke down has an objective of minus infinity.
 
-    Each fit's parameters are one row: its proportions, means and covariances, end to end.
+    A fit's parameters are one row here: its proportions, means and covariances, end to end.
     """
 
-    def __init__(self, start: Parameters, tol: float) -> None:
-        _, n_components, p = start.means.shape
-        self._shapes = [array.shape[1:] for array in start]
-        self._ends = n_components, n_components * (p + 1)
-        self._tol, self._n_reviews = float(tol), 0
-        n_rows = start.covariances.shape[2]
-        on_diagonal = np.broadcast_to(np.eye(p) if n_rows == p else 1, self._shapes[2])
-        self._variances = self._ends[1] + np.flatnonzero(on_diagonal)
-        self._history = np.empty((32, start.n_fits))
-        rows = _as_rows(start)
-        self.state = _State(
-            rows,
-            rows.copy(),
-            np.full(start.n_fits, -np.inf),
-            np.full(start.n_fits, -np.inf),
-            np.zeros(start.n_fits, dtype=np.int64),
-            np.zeros(start.n_fits, dtype=np.int64),
-            np.zeros(start.n_fits, dtype=bool),
-        )
-
-    def best(self, fits: Integers) -> Parameters:
-        return self._as_parameters(self.state.best[fits])
-
-    def review(
-        self,
-        fits: Integers,
-        trial: Parameters,
-        log_likelihood: Floats,
-        objective: Floats,
-        estimates: Parameters | None,
-    ) -> tuple[Flags, Parameters]:
-        """Keep each `trial` that gained. Returns which fits go on, and where those should go next.
-
-        Without `estimates`, which are the plain next steps, the trials are the last.
-        """
-        if self._n_reviews == len(self._history):
-            self._history = np.vstack([self._history, self._history])
-        self._n_reviews += 1
-        going = np.zeros(len(fits), dtype=bool)
-        targets = np.empty((0, 0)) if estimates is None else _as_rows(estimates)
-        inputs = (fits, _as_rows(trial), log_likelihood, objective, self._tol)
-        outputs = (*self.state, self._history[: self._n_reviews], going, targets)
-        run_serially(_review, (*inputs, self._ends[0], self._variances), outputs)
-        return going, trial if estimates is None else self._as_parameters(targets[going])
-
-    def _as_parameters(self, rows: Floats) -> Parameters:
-        (a, b), (_, means, covariances) = self._ends, self._shapes
-        return Parameters(
-            rows[:, :a].copy(),
-            rows[:, a:b].reshape(len(rows), *means).copy(),
-            rows[:, b:].reshape(len(rows), *covariances).copy(),
-        )
-
-
-class _State(NamedTuple):
-    best: Floats  # Rows of parameters.
-    earlier: Floats  # The plain estimates that the last accepted step led to.
+    best: Floats
+    aims: Floats  # Where the last step led, before the constraint.
+    estimates: Floats  # (fits, MEMORY, row): the plain estimates from the last accepted trials.
+    steps: Floats  # The same, less the aims that led to those trials.
     log_likelihood: Floats  # Of the best.
     objective: Floats
-    streaks: Integers  # Steps accepted since the last setback.
+    headroom: Floats  # What the passes that were spared might have gained.
     n_passes: Integers
+    n_accepted: Integers
+    streaks: Integers  # Trials accepted since the last setback.
+    jumped: Flags  # The last step was not a plain one.
     converged: Flags
+    history: Floats  # (fits, passes): the objective after each.
 
-
-def _as_rows(parameters: Parameters) -> Floats:
-    return np.concatenate([array.reshape(len(array), -1) for array in parameters], axis=1)
+    @classmethod
+    def blank(cls, n_fits: int, n_numbers: int, n_passes: int) -> "Record":
+        rows, rings = (n_fits, n_numbers), (n_fits, MEMORY, n_numbers)
+        return cls(
+            *map(np.zeros, (rows, rows, rings, rings, n_fits, n_fits, n_fits)),
+            *(np.zeros(n_fits, kind) for kind in (int, int, int, bool, bool)),
+            np.empty((n_fits, n_passes)),  # type: ignore[call-arg]
+        )
 
 
 @helper
@@ -100,66 +65,119 @@ def _recent_gain(history: Floats, accepted: bool) -> float:
 
 
 @helper
-def _extrapolate(
-    now: Floats, before: Floats, streak: int, n_components: int, variances: Integers
-) -> None:
-    """Add Nesterov's momentum to `now`, and move `before` on to what `now` was.
-
-    The momentum is cut so that no proportion or variance falls by more than half.
-    """
-    # The offsets keep rounding errors about 0 from passing for steep falls.
-    steepest_fall, rest_now, rest_before = 0.0, 1 + 1e-12, 1 + 1e-12
-    for k in range(n_components):
-        steepest_fall = max(steepest_fall, (before[k] - now[k]) / max(now[k], 1e-100))
-        rest_now, rest_before = rest_now - now[k], rest_before - before[k]
-    steepest_fall = max(steepest_fall, (rest_before - rest_now) / max(rest_now, 1e-100))
-    for at in variances:
-        steepest_fall = max(steepest_fall, (before[at] - now[at]) / max(now[at] + 1e-12, 1e-100))
-    momentum = max(streak - 1, 0) / (streak + 2)
-    momentum /= max(1.0, 2 * momentum * steepest_fall)
-    for at in range(len(now)):
-        step, before[at] = now[at] - before[at], now[at]
-        if momentum:
-            now[at] += momentum * step
+def _headroom(history: Floats, max_iter: int) -> float:
+    """What the remaining passes would gain at the present pace."""
+    n = len(history)
+    window = max(1, n // 4)
+    return math.inf if n < 3 else abs(history[-1] - history[-1 - window]) / window * (max_iter - n)
 
 
-@serial
-def _review(
-    fits: Integers,
-    trials: Floats,
-    trial_likelihoods: Floats,
-    trial_objectives: Floats,
+@helper
+def _pack(parameters: tuple[Floats, ...], n_fits: int, fit: int, row: Floats) -> None:
+    """From a batch's flattened arrays to one fit's row."""
+    for array in parameters:
+        size = len(array) // n_fits
+        for at in range(size):
+            row[at] = array[fit * size + at]
+        row = row[size:]
+
+
+@helper
+def _unpack(row: Floats, n_fits: int, fit: int, parameters: tuple[Floats, ...]) -> None:
+    for array in parameters:
+        size = len(array) // n_fits
+        copy_row(row, array[fit * size : (fit + 1) * size])
+        row = row[size:]
+
+
+@helper
+def _judge(record: Record, fit: int, log_likelihood: float, objective: float) -> bool:
+    """Whether to accept a trial. With negative weights even a plain step may lose."""
+    is_plain = not record.jumped[fit]
+    if math.isfinite(objective) and (is_plain or objective >= record.objective[fit]):
+        record.log_likelihood[fit], record.objective[fit] = log_likelihood, objective
+        record.streaks[fit] += 1
+        return True
+    if is_plain:
+        record.log_likelihood[fit] = record.objective[fit] = -math.inf
+    record.streaks[fit] = 0
+    return False
+
+
+@helper
+def _goes_on(record: Record, fit: int, max_iter: int, tol: float, rival: float) -> bool:
+    record.n_passes[fit] += 1
+    history, accepted = record.history[fit, : record.n_passes[fit]], record.streaks[fit] > 0
+    history[-1] = record.objective[fit]
+    if not math.isfinite(history[-1]):
+        return False
+    record.converged[fit] = _recent_gain(history, accepted) < tol
+    if record.converged[fit]:
+        return False
+    headroom = _headroom(history, max_iter)
+    if accepted and headroom < abs(history[-1] - rival):
+        record.headroom[fit] = headroom
+        return False
+    return True
+
+
+@Kernel
+def review(
+    max_iter: int,
     tol: float,
-    n_components: int,
-    variances: Integers,
-    best: Floats,
-    earlier: Floats,
+    rival: float,
+    fits: Integers,
+    proportions: Floats,
+    means: Floats,
+    covariances: Floats,
     log_likelihood: Floats,
-    objective: Floats,
-    streaks: Integers,
-    n_passes: Integers,
-    converged: Flags,
-    history: Floats,
-    going: Flags,
-    targets: Floats,
-) -> None:
-    for place, fit in enumerate(fits):
-        plain = streaks[fit] <= 1  # With negative weights even a plain step may lose.
-        reached = trial_objectives[place]
-        accepted = math.isfinite(reached) and (plain or reached >= objective[fit])
-        if accepted:
-            copy_row(trials[place], best[fit])
-            log_likelihood[fit], objective[fit] = trial_likelihoods[place], reached
-        elif plain:
-            objective[fit] = -math.inf
-        streaks[fit] = streaks[fit] + 1 if accepted and tol > 0 else 0
-        if not len(targets):
+    counts: Floats,
+    first: Floats,
+    second: Floats,
+    penalties: Floats,
+    record: Record,
+) -> tuple[Integers, Floats, Floats, Floats]:
+    """Keep each trial that gained. Returns the fits that go on, and where they should go next.
+
+    The sums are of a pass at the trials. If they are the log-likelihood alone, no fit goes on.
+    """
+    n_fits, n_components, p = means.shape
+    n_numbers = record.best.shape[1]
+    going, n_going = np.empty(n_fits, dtype=np.int64), 0
+    trials = proportions.ravel(), means.ravel(), covariances.ravel()
+    nexts = np.empty(proportions.shape), np.empty(means.shape), np.empty(covariances.shape)
+    flat_nexts = nexts[0].ravel(), nexts[1].ravel(), nexts[2].ravel()
+    scratch, matrices = aligned_rows(SCRATCH_ROWS + 1, n_numbers), np.empty((3, MEMORY, MEMORY))
+    jump, scratch = scratch[0, :n_numbers], scratch[1:]
+
+    for place in range(n_fits):
+        fit = fits[place]
+        best, aim, estimates = record.best[fit], record.aims[fit], record.estimates[fit]
+        objective = log_likelihood[place] - (penalties[place] if len(penalties) else 0.0)
+        accepted = _judge(record, fit, log_likelihood[place], objective)
+        if accepted or not record.n_passes[fit]:
+            _pack(trials, n_fits, place, best)
+        if not len(counts) or not _goes_on(record, fit, max_iter, tol, rival):
             continue
-        n_passes[fit], history[-1, fit] = len(history), objective[fit]
-        if math.isfinite(objective[fit]):
-            converged[fit] = _recent_gain(history[:, fit], accepted) < tol
-            going[place] = not converged[fit]
+
+        n_steps = record.n_accepted[fit] = record.n_accepted[fit] + accepted
+        plain, step = estimates[(n_steps - 1) % MEMORY], record.steps[fit, (n_steps - 1) % MEMORY]
         if accepted:
-            _extrapolate(targets[place], earlier[fit], streaks[fit], n_components, variances)
-        else:
-            copy_row(earlier[fit], targets[place])
+            _unpack(best, n_fits, n_going, flat_nexts)
+            own = nexts[0][n_going], nexts[1][n_going], nexts[2][n_going]
+            estimate(counts[place], first[place], second[place], *own)
+            precisions_of(own[0], own[2], scratch[-1])
+            _pack(read_only(flat_nexts), n_fits, n_going, plain)
+            for at in range(n_numbers):
+                step[at] = plain[at] - (aim[at] if n_steps > 1 else best[at])
+        copy_row(plain, aim)
+        record.jumped[fit] = (accepted and tol > 0) and (
+            anderson_jump(estimates, record.steps[fit], n_steps, scratch, matrices, jump)
+            or momentum_jump(estimates, n_steps, record.streaks[fit], jump)
+        )
+        if record.jumped[fit]:
+            take_jump(jump, n_components, covariances.shape[2], p, aim)
+        _unpack(aim, n_fits, n_going, flat_nexts)
+        going[n_going] = fit
+        n_going += 1
+    return going[:n_going], nexts[0][:n_going], nexts[1][:n_going], nexts[2][:n_going]

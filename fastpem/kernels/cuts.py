@@ -7,11 +7,11 @@ boxes, faint ones too, each take the cut that helps them most, and then another.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import prange
 
 from fastpem.arrays import Flags, Floats, Integers
-from fastpem.kernels.jit import helper, run, serial, threaded
+from fastpem.kernels.jit import allocating, helper
 from fastpem.kernels.lanes import load_four, store
+from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 from fastpem.kernels.windows import CHUNK, list_marked, mark_within
 
 _DATA, _EXPECTED, _VARIANCE = range(3)
@@ -57,10 +57,9 @@ def _pull(sums: Floats, first: int, end: int) -> tuple[float, float]:
     return excess * abs(excess) / variance, excess
 
 
-@serial
+@allocating
 def _cut_share(
-    worker: int,
-    n_workers: int,
+    queue: Queue,
     cells: Integers,
     classes: Integers,
     spans: Integers,
@@ -77,7 +76,7 @@ def _cut_share(
     n_classes = spans[-1, 1]
     inside, used = np.empty(CHUNK, dtype=np.bool_), np.empty(p, dtype=np.bool_)
     members, sums = np.empty(n_events + 1, dtype=np.int64), np.empty((p, n_classes + 1, 4))
-    for seed in range(worker, len(splits), n_workers):
+    for seed in queue:
         n_members = 0
         for start in range(0, n_events, CHUNK):
             size = mark_within(cells, start, variables[seed], limits[seed], inside)
@@ -105,10 +104,9 @@ def _cut_share(
                 n_members += (first <= classes[event, chosen]) & (classes[event, chosen] < end)
 
 
-@threaded
-def _cut(n_workers: int, arguments: Any) -> None:
-    for worker in prange(n_workers):
-        _cut_share(np.int64(worker), n_workers, *arguments)
+@ThreadedKernel
+def _cut(n_threads: int, n_tasks: int, cycles: int, *arguments: Any) -> None:
+    spread(_cut_share, n_threads, n_tasks, cycles, arguments)
 
 
 def add_cuts(
@@ -130,5 +128,5 @@ def add_cuts(
     shape = (len(splits), depth)
     cuts = Cuts(np.full(shape, -np.inf), np.zeros(shape), np.zeros((*shape, 2), dtype=np.int64))
     inputs = (cells, classes, spans, chances, labels, splits, variables, limits)
-    run(_cut_share, _cut, len(splits), len(splits) * len(classes), inputs, cuts)
+    _cut(len(splits), len(splits) * len(classes), *inputs, out=cuts)
     return cuts

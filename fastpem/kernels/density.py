@@ -4,16 +4,21 @@ A tile holds one variable in each row, so that events are the vector lanes. Each
 the events itself: unlike a polynomial in x, that keeps its digits for a narrow, distant component.
 """
 
+import numpy as np
+
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.elementary import exp, log
 from fastpem.kernels.jit import helper, inlined
 from fastpem.kernels.lanes import (
+    LANES,
     WIDE,
     Vector,
     fill_wide,
     fma,
+    load_column,
     load_wide,
     store,
+    total,
     where_greater,
 )
 
@@ -24,27 +29,21 @@ def load_tile(
 ) -> int:
     """Transpose and standardise events. Returns their number, rounded up to whole vectors."""
     n_events = len(values)
-    size = (n_events + WIDE - 1) // WIDE * WIDE
+    whole, size = n_events // WIDE * WIDE, (n_events + WIDE - 1) // WIDE * WIDE
     for j in range(len(columns)):
-        column, origin, factor = values[:, columns[j]], centre[j], 1.0 / scale[j]
-        for event in range(n_events):
-            tile[j, event] = column[event]
-        for event in range(n_events, size):
-            tile[j, event] = origin
-        for at in range(0, size, WIDE):
-            store(tile, (j, at), (load_wide(tile, (j, at)) - origin) * factor)
+        column, origin, factor = columns[j], centre[j], 1.0 / scale[j]
+        for at in range(0, whole, LANES):
+            store(tile, (j, at), (load_column(values, (at, column)) - origin) * factor)
+        for event in range(whole, size):
+            tile[j, event] = (values[event, column] - origin) * factor if event < n_events else 0.0
     return size
 
 
 @helper
-def load_row(source: Floats, sign: float, n_events: int, size: int, row: Floats) -> None:
-    """Fill a row with one signed number per event (1 if `source` is empty), and pad it with 0."""
-    if len(source):
-        for event in range(n_events):
-            row[event] = sign * source[event]
-    else:
-        for event in range(n_events):
-            row[event] = sign
+def load_row(source: Floats, offset: float, n_events: int, size: int, row: Floats) -> None:
+    """Fill a row with `source`, if there is one, plus an offset, and pad it with 0."""
+    for event in range(n_events):
+        row[event] = source[event] + offset if len(source) else offset
     for event in range(n_events, size):
         row[event] = 0.0
 
@@ -60,93 +59,140 @@ def _whiten_two_rows(
     tile: Floats, at: int, whitener: Floats, i: int, upper: Vector, lower: Vector
 ) -> tuple[Vector, Vector]:
     """Add rows i and i + 1 of a lower triangular matrix, times the events, to two vectors."""
-    for j in range(i + 2):
+    for j in range(i + 1):
         x = load_wide(tile, (j, at))
         upper = fma(whitener[i, j], x, upper)
         lower = fma(whitener[i + 1, j], x, lower)
-    return upper, lower
+    return upper, fma(whitener[i + 1, i + 1], load_wide(tile, (i + 1, at)), lower)
+
+
+@inlined
+def _full_term(tile: Floats, at: int, whitener: Floats, shift: Floats, term: Vector) -> Vector:
+    for pair in range(len(shift) // 2):
+        i = 2 * pair
+        upper, lower = _whiten_two_rows(
+            tile, at, whitener, i, fill_wide(shift[i]), fill_wide(shift[i + 1])
+        )
+        term = fma(-upper, upper, fma(-lower, lower, term))
+    return term
+
+
+@inlined
+def _diagonal_term(tile: Floats, at: int, factors: Floats, shift: Floats, term: Vector) -> Vector:
+    odd = fill_wide(0.0)  # A second chain of sums.
+    for pair in range(len(shift) // 2):
+        i = 2 * pair
+        upper = fma(load_wide(tile, (i, at)), factors[i], shift[i])
+        lower = fma(load_wide(tile, (i + 1, at)), factors[i + 1], shift[i + 1])
+        term, odd = fma(-upper, upper, term), fma(lower, lower, odd)
+    return term - odd
 
 
 @helper
-def _full_half_distances(
-    tile: Floats, size: int, whitener: Floats, shift: Floats, out: Floats
+def log_terms(
+    tile: Floats,
+    size: int,
+    whiteners: Floats,
+    shifts: Floats,
+    log_heights: Floats,
+    whitened: Floats,
+    terms: Floats,
 ) -> None:
-    for at in range(0, size, WIDE):
-        distance = fill_wide(0.0)
-        for pair in range(len(shift) // 2):
-            i = 2 * pair
-            upper, lower = _whiten_two_rows(
-                tile, at, whitener, i, fill_wide(shift[i]), fill_wide(shift[i + 1])
-            )
-            distance = fma(upper, upper, fma(lower, lower, distance))
-        store(out, (at,), distance)
-
-
-@helper
-def _diagonal_half_distances(
-    tile: Floats, size: int, factors: Floats, shift: Floats, out: Floats
-) -> None:
-    for at in range(0, size, WIDE):
-        distance = fill_wide(0.0)
-        for j in range(len(shift)):
-            z = fma(load_wide(tile, (j, at)), factors[j], shift[j])
-            distance = fma(z, z, distance)
-        store(out, (at,), distance)
-
-
-@helper
-def half_distances(
-    tile: Floats, size: int, whiteners: Floats, shifts: Floats, whitened: Floats, out: Floats
-) -> None:
-    """Half of each event's squared Mahalanobis distance from each component, in `out`'s rows."""
+    """The log of each component's proportion times its density, in the rows of `terms`."""
     n_components, padded = shifts.shape
     if whiteners.shape[1] == 1:
-        for k in range(n_components):
-            _diagonal_half_distances(tile, size, whiteners[k, 0], shifts[k], out[k])
+        for at in range(0, size, WIDE):
+            for k in range(n_components):
+                factors, height = (
+                    whiteners[min(k, len(whiteners) - 1), 0],
+                    fill_wide(log_heights[k]),
+                )
+                store(terms, (k, at), _diagonal_term(tile, at, factors, shifts[k], height))
     elif len(whiteners) == n_components:
         for k in range(n_components):
-            _full_half_distances(tile, size, whiteners[k], shifts[k], out[k])
+            for at in range(0, size, WIDE):
+                height = fill_wide(log_heights[k])
+                store(terms, (k, at), _full_term(tile, at, whiteners[k], shifts[k], height))
     else:  # Tied: whiten once, and the components are spheres.
         zero = fill_wide(0.0)
         for at in range(0, size, WIDE):
             for pair in range(padded // 2):
                 upper, lower = _whiten_two_rows(tile, at, whiteners[0], 2 * pair, zero, zero)
-                store(whitened, (2 * pair, at), upper)
-                store(whitened, (2 * pair + 1, at), lower)
-        for k in range(n_components):
-            for at in range(0, size, WIDE):
-                distance = zero
+                store(whitened, (0, 2 * pair * WIDE), upper)
+                store(whitened, (0, (2 * pair + 1) * WIDE), lower)
+            for k in range(n_components):
+                term = fill_wide(log_heights[k])
                 for j in range(padded):
-                    z = load_wide(whitened, (j, at)) + shifts[k, j]
-                    distance = fma(z, z, distance)
-                store(out, (k, at), distance)
+                    z = load_wide(whitened, (0, j * WIDE)) + shifts[k, j]
+                    term = fma(-z, z, term)
+                store(terms, (k, at), term)
 
 
 @helper
-def share_out(
-    terms: Floats, size: int, log_heights: Floats, weights: Floats, log_density: Floats
-) -> None:
-    """Turn `terms` from half distances into weighted responsibilities, and write the log-density.
-
-    `log_heights` holds the log of each component's proportion times its density at its mean.
-    """
-    n_terms = len(log_heights)
+def find_largest(terms: Floats, size: int, largest: Floats) -> None:
     for at in range(0, size, WIDE):
-        largest = log_heights[0] - load_wide(terms, (0, at))
-        for k in range(1, n_terms):
-            term = log_heights[k] - load_wide(terms, (k, at))
-            largest = where_greater(term, largest, term, largest)
-        store(log_density, (at,), largest)
-    # Short loops, one after another, let the CPU overlap the long chains of exp and log.
-    for k in range(n_terms):
+        best = load_wide(terms, (0, at))
+        for k in range(1, len(terms)):
+            term = load_wide(terms, (k, at))
+            best = where_greater(term, best, term, best)
+        store(largest, (at,), best)
+
+
+@helper
+def name_largest(terms: Floats, size: int, largest: Floats, labels: Integers) -> None:
+    """The first row that holds each event's largest term. Overwrites `largest`."""
+    for at in range(0, size, WIDE):
+        best, label = load_wide(largest, (at,)), fill_wide(0.0)
+        for k in range(len(terms) - 1, -1, -1):
+            label = where_greater(best, load_wide(terms, (k, at)), label, k)
+        store(largest, (at,), label)
+    for event in range(len(labels)):
+        labels[event] = np.int32(largest[event])
+
+
+@helper
+def exponentiate(terms: Floats, size: int, largest: Floats, sums: Floats) -> None:
+    """Turn log-terms into terms over each event's largest, and write their sums."""
+    # Short loops, one after another, let the CPU overlap the long chains of exp.
+    for k in range(len(terms)):
         for at in range(0, size, WIDE):
-            term = log_heights[k] - load_wide(terms, (k, at))
-            store(terms, (k, at), exp(term - load_wide(log_density, (at,))))
+            store(terms, (k, at), exp(load_wide(terms, (k, at)) - load_wide(largest, (at,))))
     for at in range(0, size, WIDE):
         density = load_wide(terms, (0, at))
-        for k in range(1, n_terms):
+        for k in range(1, len(terms)):
             density += load_wide(terms, (k, at))
-        factor = load_wide(weights, (at,)) / density
-        for k in range(n_terms):
-            store(terms, (k, at), load_wide(terms, (k, at)) * factor)
-        store(log_density, (at,), load_wide(log_density, (at,)) + log(density))
+        store(sums, (at,), density)
+
+
+@helper
+def log_likelihood_of(
+    size: int, weights: Floats, sums: Floats, one_by_one: bool, largest: Floats
+) -> float:
+    """The weighted sum of log-densities. If `one_by_one`, they replace `largest`.
+
+    Otherwise the weights must be 1 or 0, and one logarithm serves for the product of many sums.
+    """
+    value, product = fill_wide(0.0), fill_wide(1.0)
+    for at in range(0, size, WIDE):
+        weight, log_density = load_wide(weights, (at,)), load_wide(largest, (at,))
+        if one_by_one:
+            log_density += log(load_wide(sums, (at,)))
+            store(largest, (at,), log_density)
+        else:
+            product *= where_greater(weight, 0.0, load_wide(sums, (at,)), 1.0)
+        value = fma(weight, log_density, value)
+    return total(value + log(product))
+
+
+@helper
+def share_out(terms: Floats, size: int, weights: Floats, sums: Floats, counts: Floats) -> None:
+    """Turn terms into weighted responsibilities, and add those to `counts`. Overwrites `sums`."""
+    for at in range(0, size, WIDE):
+        store(sums, (at,), load_wide(weights, (at,)) / load_wide(sums, (at,)))
+    for k in range(len(terms)):
+        count = fill_wide(0.0)
+        for at in range(0, size, WIDE):
+            responsibility = load_wide(terms, (k, at)) * load_wide(sums, (at,))
+            store(terms, (k, at), responsibility)
+            count += responsibility
+        counts[k] += total(count)

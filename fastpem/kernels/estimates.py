@@ -1,11 +1,7 @@
 """The plain M-step: each component's weighted moments, from sufficient statistics."""
 
-import numpy as np
-
 from fastpem.arrays import Floats
-from fastpem.kernels.jit import helper, run_serially, serial
-from fastpem.kernels.layout import Parameters
-from fastpem.kernels.passes import Statistics
+from fastpem.kernels.jit import helper
 
 _EMPTY = 1e-12  # A component with a smaller share keeps its place, and may fill again.
 
@@ -27,8 +23,8 @@ def _scatter_about_means(
                 covariance[j, i] = covariance[i, j]
 
 
-@serial
-def _estimate(
+@helper
+def estimate(
     counts: Floats,
     first: Floats,
     second: Floats,
@@ -36,39 +32,26 @@ def _estimate(
     means: Floats,
     covariances: Floats,
 ) -> None:
-    n_fits, n_components, p = means.shape
-    is_tied = covariances.shape[1] < n_components
-    for fit in range(n_fits):
-        smallest = 0.0
-        for count in counts[fit]:
-            smallest += count
-        smallest = _EMPTY * abs(smallest)
-        total = 0.0
-        for k in range(n_components):
-            proportions[fit, k] = max(counts[fit, k], smallest)
-            total += proportions[fit, k]
-            if counts[fit, k] > smallest:
-                for j in range(p):
-                    means[fit, k, j] += first[fit, k, j] / counts[fit, k]
-        for matrix in range(covariances.shape[1]):
-            count = total if is_tied else counts[fit, matrix]
-            if count > smallest:
-                own = slice(matrix, n_components if is_tied else matrix + 1)
-                _scatter_about_means(
-                    second[fit, matrix],
-                    first[fit, own],
-                    means[fit, own],
-                    count,
-                    covariances[fit, matrix],
-                )
-        if counts[fit, n_components]:  # A frozen background.
-            total += max(counts[fit, n_components], smallest)
-        for k in range(n_components):
-            proportions[fit, k] /= total
-
-
-def plain_estimates(statistics: Statistics, current: Parameters) -> Parameters:
-    """The maximum-likelihood step, from a pass that was made at `current`."""
-    estimates = Parameters(*(np.array(array, order="C") for array in current))
-    run_serially(_estimate, statistics[1:], estimates)
-    return estimates
+    """Move one fit's parameters on by the maximum-likelihood step, from a pass made at them."""
+    n_components, p = means.shape
+    is_tied = len(covariances) < n_components
+    smallest = 0.0
+    for count in counts:
+        smallest += count
+    smallest = _EMPTY * abs(smallest)
+    total = 0.0
+    for k in range(n_components):
+        proportions[k] = max(counts[k], smallest)
+        total += proportions[k]
+        if counts[k] > smallest:
+            for j in range(p):
+                means[k, j] += first[k, j] / counts[k]
+    for matrix in range(len(covariances)):
+        count = total if is_tied else counts[matrix]
+        if count > smallest:
+            own = slice(matrix, n_components if is_tied else matrix + 1)
+            _scatter_about_means(second[matrix], first[own], means[own], count, covariances[matrix])
+    if counts[n_components]:  # A frozen background.
+        total += max(counts[n_components], smallest)
+    for k in range(n_components):
+        proportions[k] /= total

@@ -63,7 +63,7 @@ def shrink_independent(
 
 @allocating
 def _whitener(matrix: Floats) -> Floats:
-    """U with U'U the inverse. Applied in two halves it keeps digits that the inverse loses."""
+    """W with W'W the inverse. Applied in two halves it keeps digits that the inverse loses."""
     factor, whitener = matrix.copy(), np.zeros(matrix.shape)
     if cholesky(factor):
         invert_factor(factor, whitener)

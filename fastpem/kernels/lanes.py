@@ -26,6 +26,7 @@ def _register_lanes() -> int:
 
 
 LANES = _register_lanes()
+DOUBLE = 2 * LANES
 WIDE = 4 * LANES  # Four registers at once, whose independent chains hide the FMA latency.
 
 
@@ -88,6 +89,19 @@ _overload_operator((operator.add, operator.iadd), "fadd")
 _overload_operator((operator.sub, operator.isub), "fsub")
 _overload_operator((operator.mul, operator.imul), "fmul")
 _overload_operator((operator.truediv,), "fdiv")
+
+
+@intrinsic
+def _negated(_: Any, vector: Any) -> Definition:
+    return _lanewise(lambda builder, value: builder.fneg(value), vector)
+
+
+@overload(operator.neg, jit_options={"forceinline": True})
+def _choose_negation(vector: Any) -> Any:
+    def implementation(vector: Any) -> Any:
+        return _negated(vector)
+
+    return implementation if isinstance(vector, _VectorType) else None
 
 
 @intrinsic
@@ -166,8 +180,27 @@ def _constructors(size: int) -> tuple[Any, Any]:
 
 
 load, fill = _constructors(LANES)
+load_double, fill_double = _constructors(DOUBLE)
 load_wide, fill_wide = _constructors(WIDE)
 load_four, _ = _constructors(4)
+
+
+@intrinsic
+def load_column(_: Any, matrix: Any, index: Any) -> Definition:
+    """A vector down a column of a C-ordered matrix, from `matrix[index]` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = _address(context, builder, signature, values, 1)
+        shape = context.make_array(matrix)(context, builder, values[0]).shape
+        vector = ir.VectorType(ir.DoubleType(), LANES)(ir.Undefined)
+        for lane in range(LANES):
+            offset = builder.mul(builder.extract_value(shape, 1), ir.IntType(64)(lane))
+            value = builder.load(builder.gep(first, [offset]), align=8)
+            scalar = builder.extract_element(value, ir.IntType(32)(0))
+            vector = builder.insert_element(vector, scalar, ir.IntType(32)(lane))
+        return vector
+
+    return _VectorType(LANES)(matrix, index), generate
 
 
 @intrinsic
@@ -189,6 +222,16 @@ def _fold(builder: Any, vector: Any, size: int) -> Any:
             _shuffle(builder, vector, vector, range(half, 2 * half)),
         )
     return vector
+
+
+@intrinsic
+def folded(_: Any, vector: Any) -> Definition:
+    """The sum of a wide vector's registers."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _fold(builder, values[0], LANES)
+
+    return _VectorType(LANES)(vector), generate
 
 
 @intrinsic

@@ -44,7 +44,11 @@ class Events(NamedTuple):
 
     def standardised(self, rows: Integers | slice) -> Floats:
         """A copy of some rows, as a pass sees them."""
-        return (self.values[rows][:, self.columns] - self.centre) / self.scale
+        values = self.values[rows] if isinstance(rows, slice) else self.values.take(rows, axis=0)
+        values = values.take(self.columns, axis=1)
+        values -= self.centre
+        values /= self.scale
+        return values
 
 
 class Parameters(NamedTuple):
@@ -65,12 +69,18 @@ class Parameters(NamedTuple):
             return self.covariances[:, :, 0]
         return self.covariances.diagonal(axis1=2, axis2=3)
 
-    def take(self, fits: np.ndarray | list[int]) -> "Parameters":
+    def take(self, fits: np.ndarray | slice | list[int]) -> "Parameters":
         return Parameters(self.proportions[fits], self.means[fits], self.covariances[fits])
 
-    def put(self, fits: np.ndarray, source: "Parameters") -> None:
-        for array, values in zip(self, source, strict=True):
-            array[fits] = values
+    def from_rows(self, rows: Floats) -> "Parameters":
+        """Fits of these shapes, from rows of their numbers end to end."""
+        n_components, p = self.means.shape[1:]
+        end = n_components * (p + 1)
+        return Parameters(
+            rows[:, :n_components].copy(),
+            rows[:, n_components:end].reshape(-1, n_components, p).copy(),
+            rows[:, end:].reshape(-1, *self.covariances.shape[1:]).copy(),
+        )
 
     @staticmethod
     def join(batches: "list[Parameters]") -> "Parameters":

@@ -1,62 +1,55 @@
 """Per-component matrix work: factors for the passes, and the floor of the M-step."""
 
 import math
-from typing import Any, NamedTuple
 
 import numpy as np
-from numba import prange
 
 from fastpem.arrays import Floats
-from fastpem.kernels.jit import allocating, helper, run, serial, threaded
-from fastpem.kernels.layout import Parameters
+from fastpem.kernels.jit import allocating, helper
+from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 
 # No direction is narrower than this share of a component's own variances, so that a covariance
 # always has a Cholesky factor in double precision.
 _SMALLEST_RELATIVE_VARIANCE = 1e-12
 
 
-class Factors(NamedTuple):
-    """A component's term in the mixture is exp(log_height - |whitener x + shift|^2).
-
-    Variables are padded with zeros to an even number, since the passes take rows in pairs.
-    """
-
-    whiteners: Floats  # (fits, K or 1, padded or 1, padded)
-    shifts: Floats  # (fits, K, padded)
-    log_heights: Floats  # (fits, K + 1); the last is the frozen background's log-proportion
-
-
+@helper
 def matrix_cycles(covariances: Floats) -> float:
     """Roughly what it costs to factorise a batch."""
-    return covariances.size * (10 + covariances.shape[2] / 2)
+    return covariances.size * (10 + covariances.shape[2] / 4)
+
+
+@helper
+def _subtract_multiple(row: Floats, factor: float, other: Floats) -> None:
+    for j in range(len(row)):
+        row[j] -= factor * other[j]
 
 
 @helper
 def cholesky(matrix: Floats) -> bool:
-    """Overwrite the lower triangle with its factor. False if it is not positive definite."""
+    """Overwrite a symmetric matrix with U, such that it was U'U. False if there is no such U.
+
+    Only the upper triangle is read and written, by whole rows, which the compiler vectorises.
+    """
     for i in range(len(matrix)):
-        for j in range(i + 1):
-            rest = matrix[i, j]
-            for earlier in range(j):
-                rest -= matrix[i, earlier] * matrix[j, earlier]
-            if j < i:
-                matrix[i, j] = rest / matrix[j, j]
-            elif rest > 0.0:
-                matrix[i, i] = math.sqrt(rest)
-            else:
-                return False
+        row = matrix[i, i:]
+        for earlier in range(i):
+            _subtract_multiple(row, matrix[earlier, i], matrix[earlier, i:])
+        if not row[0] > 0.0:
+            return False
+        root = math.sqrt(row[0])
+        for j in range(len(row)):
+            row[j] /= root
     return True
 
 
 @helper
 def invert_factor(factor: Floats, inverse: Floats) -> None:
-    """Write the lower triangle of the inverse of a lower triangular matrix."""
+    """Write the inverse of U', which is lower triangular, into an array of zeros."""
     for i in range(len(factor)):
-        for j in range(i + 1):
-            inverse[i, j] = i == j
+        inverse[i, i] = 1.0
         for earlier in range(i):
-            for j in range(earlier + 1):
-                inverse[i, j] -= factor[i, earlier] * inverse[earlier, j]
+            _subtract_multiple(inverse[i, : earlier + 1], factor[earlier, i], inverse[earlier])
         for j in range(i + 1):
             inverse[i, j] /= factor[i, i]
 
@@ -64,28 +57,26 @@ def invert_factor(factor: Floats, inverse: Floats) -> None:
 @helper
 def _whitener(covariance: Floats, scratch: Floats, whitener: Floats) -> float:
     """Write the inverse factor of twice the covariance. Returns the log-density at the mean."""
-    p = covariance.shape[1]
-    log_peak = -0.5 * p * math.log(math.pi)
-    if len(covariance) < p:
+    n_rows, p = covariance.shape
+    if n_rows < p:
         for j in range(p):
             whitener[0, j] = 1.0 / math.sqrt(2.0 * covariance[0, j])
-            log_peak += math.log(whitener[0, j])
-        return log_peak
-    for i in range(p):
-        for j in range(i + 1):
-            scratch[i, j] = 2.0 * covariance[i, j]
-    if not cholesky(scratch):
-        return math.nan
-    invert_factor(scratch, whitener)
-    for i in range(p):
-        log_peak += math.log(whitener[i, i])
+    else:
+        for i in range(p):
+            for j in range(i, p):
+                scratch[i, j] = 2.0 * covariance[j, i]
+        if not cholesky(scratch):
+            return math.nan
+        invert_factor(scratch, whitener)
+    log_peak = -0.5 * p * math.log(math.pi)
+    for j in range(p):
+        log_peak += math.log(whitener[min(j, n_rows - 1), j])
     return log_peak
 
 
-@serial
+@allocating
 def _factorise_share(
-    worker: int,
-    n_workers: int,
+    queue: Queue,
     proportions: Floats,
     means: Floats,
     covariances: Floats,
@@ -93,60 +84,58 @@ def _factorise_share(
     shifts: Floats,
     log_heights: Floats,
 ) -> None:
-    n_fits, n_components, p = means.shape
-    n_matrices, n_rows = covariances.shape[1:3]
-    scratch = np.zeros((n_rows, p))
-    for fit in range(worker, n_fits, n_workers):
-        rest, log_peak = 1.0, 0.0
-        for k in range(n_components):
-            whitener = whiteners[fit, min(k, n_matrices - 1)]
-            if k < n_matrices:
-                log_peak = _whitener(covariances[fit, k], scratch, whitener)
-            for i in range(p):
-                for j in range(i if n_rows < p else 0, i + 1):
-                    shifts[fit, k, i] -= whitener[min(i, n_rows - 1), j] * means[fit, k, j]
+    _, n_components, p = means.shape
+    _, n_matrices, n_rows, _ = covariances.shape
+    scratch = np.empty((n_rows, p))
+    for task in queue:
+        fit, matrix = task // n_matrices, task % n_matrices
+        whitener = whiteners[fit, matrix]
+        log_peak = _whitener(covariances[fit, matrix], scratch, whitener)
+        for k in range(matrix, n_components, n_matrices):
             log_heights[fit, k] = math.log(proportions[fit, k]) + log_peak
-            rest -= proportions[fit, k]
-        log_heights[fit, n_components] = math.log(max(rest, 1e-16))
+            for i in range(p):
+                shift = 0.0
+                for j in range(i if n_rows < p else 0, i + 1):
+                    shift -= whitener[min(i, n_rows - 1), j] * means[fit, k, j]
+                shifts[fit, k, i] = shift
+        if not matrix:
+            rest = 1.0
+            for proportion in proportions[fit]:
+                rest -= proportion
+            log_heights[fit, n_components] = math.log(max(rest, 1e-16))
 
 
-@threaded
-def _factorise(n_workers: int, arguments: Any) -> None:
-    for worker in prange(n_workers):
-        _factorise_share(np.int64(worker), n_workers, *arguments)
+@allocating
+def factorise(
+    n_threads: int, proportions: Floats, means: Floats, covariances: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Whiteners, shifts and log-heights: a term is exp(log_height - |whitener x + shift|^2).
 
-
-def factorise(parameters: Parameters) -> Factors:
-    """Prepare mixtures for a pass. A covariance without a factor gets a log-height of NaN."""
-    n_fits, n_components, p = parameters.means.shape
-    n_matrices, n_rows = parameters.covariances.shape[1:3]
+    Variables are padded with zeros to an even number, since the passes take them in pairs. Each
+    fit's last log-height is the frozen background's log-proportion. A covariance without a factor
+    gets one of NaN.
+    """
+    n_fits, n_components, p = means.shape
+    _, n_matrices, n_rows, _ = covariances.shape
     padded = p + p % 2
-    factors = Factors(
+    factors = (
         np.zeros((n_fits, n_matrices, padded if n_rows == p else 1, padded)),
         np.zeros((n_fits, n_components, padded)),
-        np.empty((n_fits, n_components + 1)),
+        np.zeros((n_fits, n_components + 1)),
     )
-    run(
-        _factorise_share,
-        _factorise,
-        n_fits,
-        matrix_cycles(parameters.covariances),
-        parameters,
-        factors,
-    )
+    arguments = (proportions, means, covariances, *factors)
+    spread(_factorise_share, n_threads, n_fits * n_matrices, matrix_cycles(covariances), arguments)
     return factors
 
 
 @allocating
-def _raise_to_floor(covariance: Floats, floor: Floats) -> None:
+def _raise_to_floor(covariance: Floats, floor: Floats, unit: Floats, excess: Floats) -> None:
     """Replace a covariance by the likeliest one that is no narrower than diag(floor)."""
     p = len(floor)
-    if len(covariance) < p:
+    if len(covariance) == 1:
         for j in range(p):
             covariance[0, j] = max(covariance[0, j], floor[j])
         return
-    unit = np.empty(p)
-    excess = np.empty((p, p))
     for i in range(p):
         unit[i] = math.sqrt(max(floor[i], _SMALLEST_RELATIVE_VARIANCE * abs(covariance[i, i])))
     for attempt in range(2):
@@ -166,21 +155,23 @@ def _raise_to_floor(covariance: Floats, floor: Floats) -> None:
                     covariance[i, j] -= values[axis] * along
 
 
-@serial
-def _floor_share(worker: int, n_workers: int, floors: Floats, covariances: Floats) -> None:
-    for fit in range(worker, len(covariances), n_workers):
-        for covariance in covariances[fit]:
-            _raise_to_floor(covariance, floors[fit])
+@allocating
+def _floor_share(queue: Queue, floors: Floats, covariances: Floats) -> None:
+    _, n_matrices, n_rows, p = covariances.shape
+    unit, excess = np.empty(p), np.empty((n_rows, p))
+    for task in queue:
+        fit, matrix = task // n_matrices, task % n_matrices
+        _raise_to_floor(covariances[fit, matrix], floors[min(fit, len(floors) - 1)], unit, excess)
 
 
-@threaded
-def _floor(n_workers: int, arguments: Any) -> None:
-    for worker in prange(n_workers):
-        _floor_share(np.int64(worker), n_workers, *arguments)
+@ThreadedKernel
+def raise_to_floors(n_threads: int, floors: Floats, covariances: Floats) -> None:
+    n_matrices, cycles = len(covariances) * covariances.shape[1], matrix_cycles(covariances)
+    spread(_floor_share, n_threads, n_matrices, cycles, (floors, covariances))
 
 
 def floored(covariances: Floats, floors: Floats) -> Floats:
-    """The covariances of a batch, raised to each fit's smallest variances `floors` (fits, p)."""
+    """The covariances of a batch, raised to the smallest variances `floors` (fits or 1, p)."""
     result = np.array(covariances, order="C")
-    run(_floor_share, _floor, len(result), matrix_cycles(result), (floors,), (result,))
+    raise_to_floors(floors, out=(result,))
     return result

@@ -7,13 +7,12 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import prange
 
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.group_shrinkage import shrink_correlated, shrink_independent
-from fastpem.kernels.jit import allocating, helper, run, serial, threaded
+from fastpem.kernels.jit import allocating, helper
 from fastpem.kernels.layout import Parameters
-from fastpem.kernels.matrices import matrix_cycles
+from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 
 
 @helper
@@ -49,10 +48,9 @@ def _shrink_eigenvalues(
                 scatter[i, j] += value * (vectors[i, axis] * vectors[j, axis])
 
 
-@serial
+@allocating
 def _proximal_share(
-    worker: int,
-    n_workers: int,
+    queue: Queue,
     counts: Floats,
     targets: Floats,
     current_covariances: Floats,
@@ -65,11 +63,11 @@ def _proximal_share(
     means: Floats,
     covariances: Floats,
 ) -> None:
-    n_fits, n_components, p = means.shape
+    _, n_components, p = means.shape
     n_matrices, n_rows = covariances.shape[1:3]
     errors = np.empty((n_components, n_rows, p))
-    for fit in range(worker, n_fits, n_workers):
-        matrix_counts = np.zeros(n_matrices)
+    for fit in queue:
+        matrix_counts, floor = np.zeros(n_matrices), floors[min(fit, len(floors) - 1)]
         for k in range(n_components):
             matrix = min(k, n_matrices - 1)
             matrix_counts[matrix] += counts[fit, k]
@@ -96,17 +94,14 @@ def _proximal_share(
             if n_rows == 1 and eigenvalue_strength == 0.0:
                 for j in range(p):
                     variance = _shrunk_variance(scatter[0, j], count, variance_strengths[matrix, j])
-                    scatter[0, j] = max(variance, floors[fit])
+                    scatter[0, j] = max(variance, floor)
             else:
-                _shrink_eigenvalues(
-                    scatter, count, eigenvalue_strength, n_pooled[matrix], floors[fit]
-                )
+                _shrink_eigenvalues(scatter, count, eigenvalue_strength, n_pooled[matrix], floor)
 
 
-@threaded
-def _proximal(n_workers: int, arguments: Any) -> None:
-    for worker in prange(n_workers):
-        _proximal_share(np.int64(worker), n_workers, *arguments)
+@ThreadedKernel
+def _proximal(n_threads: int, n_tasks: int, cycles: int, *arguments: Any) -> None:
+    spread(_proximal_share, n_threads, n_tasks, cycles, arguments)
 
 
 def proximal_step(
@@ -122,7 +117,7 @@ def proximal_step(
 ) -> Parameters:
     """Shrink the plain estimates of a batch, whose fits saw the total weights `sizes`.
 
-    `floors` (fits,) are smallest eigenvalues. The strengths of h1 are (p,), those of h2 (K, p),
+    `floors` (fits or 1,) are smallest eigenvalues. The strengths of h1 are (p,), those of h2 (K, p),
     and `n_pooled` has one entry per covariance matrix.
     """
     means, covariances = current.means.copy(), estimates.covariances.copy()
@@ -137,6 +132,6 @@ def proximal_step(
         n_pooled,
         anchors,
     )
-    cycles = 20 * matrix_cycles(covariances)
-    run(_proximal_share, _proximal, estimates.n_fits, cycles, inputs, (means, covariances))
+    cycles = covariances.size * (200 + 10 * covariances.shape[2])
+    _proximal(estimates.n_fits, cycles, *inputs, out=(means, covariances))
     return Parameters(estimates.proportions, means, covariances)

@@ -4,12 +4,12 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import prange
 
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.contrast import evidence
 from fastpem.kernels.density import copy_row
-from fastpem.kernels.jit import helper, run, serial, threaded
+from fastpem.kernels.jit import allocating, helper
+from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 
 _MOST_OVERLAP = 0.3  # Of two boxes that both count, as a share of their union.
 
@@ -91,10 +91,9 @@ def _keep_distinct(found: Floats, best: Floats) -> None:
         found[leader, 0] = -math.inf
 
 
-@serial
+@allocating
 def _scan_share(
-    worker: int,
-    n_workers: int,
+    queue: Queue,
     labels: Flags,
     scales: Floats,
     cells: Integers,
@@ -112,7 +111,7 @@ def _scan_share(
     n_cells = (expected.shape[1] - 1) * (expected.shape[2] - 1)
     least_square = 1.0 + math.log(len(views)) / 2  # Smaller pulls are never among the best.
     data_rows = np.empty(labels.shape[1] + 1, dtype=np.int64)
-    for split in range(worker, len(labels), n_workers):
+    for split in queue:
         n_data = 0
         for event in range(labels.shape[1]):
             data_rows[n_data] = event
@@ -144,10 +143,9 @@ def _scan_share(
             _keep_distinct(found[:n_found], best[split, view])
 
 
-@threaded
-def _scan(n_workers: int, arguments: Any) -> None:
-    for worker in prange(n_workers):
-        _scan_share(np.int64(worker), n_workers, *arguments)
+@ThreadedKernel
+def _scan(n_threads: int, n_tasks: int, cycles: int, *arguments: Any) -> None:
+    spread(_scan_share, n_threads, n_tasks, cycles, arguments)
 
 
 def best_boxes(
@@ -162,5 +160,5 @@ def best_boxes(
     best = np.full((len(labels), len(grid.views), n_boxes, 6), -np.inf)
     inputs = (labels, scales, *grid, float(narrowness_cost))
     per_view = len(labels[0]) + 10 * len(grid.row_spans) * len(grid.column_spans)
-    run(_scan_share, _scan, len(labels), len(labels) * len(grid.views) * per_view, inputs, (best,))
+    _scan(len(labels), len(labels) * len(grid.views) * per_view, *inputs, out=(best,))
     return best

@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import prange
 
 from fastpem.arrays import Flags, Floats, Integers
-from fastpem.kernels.jit import helper, run, serial, threaded
+from fastpem.kernels.jit import allocating, helper
 from fastpem.kernels.lanes import flags_as_bits, trailing_zeros
+from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 
 CHUNK = 2048
 
@@ -50,10 +50,9 @@ def list_marked(inside: Flags, size: int, start: int, rows: Integers) -> int:
     return n_rows
 
 
-@serial
+@allocating
 def _gather_share(
-    worker: int,
-    n_workers: int,
+    queue: Queue,
     cells: Integers,
     scores: Floats,
     labels: Flags,
@@ -67,7 +66,7 @@ def _gather_share(
     """Count each window's data and other events into `bounds`, or, given room, copy them."""
     n_events, d = cells.shape[1], variables.shape[1]
     inside, hits = np.empty(CHUNK, dtype=np.bool_), np.empty(CHUNK, dtype=np.int64)
-    for window in range(worker, len(splits), n_workers):
+    for window in queue:
         is_data = labels[splits[window]]
         next_data, next_other = bounds[window, 0], bounds[window, 1]
         for start in range(0, n_events, CHUNK):
@@ -90,10 +89,9 @@ def _gather_share(
                     values[place, j] = scores[event, variables[window, j]]
 
 
-@threaded
-def _gather(n_workers: int, arguments: Any) -> None:
-    for worker in prange(n_workers):
-        _gather_share(np.int64(worker), n_workers, *arguments)
+@ThreadedKernel
+def _gather(n_threads: int, n_tasks: int, cycles: int, *arguments: Any) -> None:
+    spread(_gather_share, n_threads, n_tasks, cycles, arguments)
 
 
 def gather_windows(
@@ -113,7 +111,7 @@ def gather_windows(
 
     def pass_into(bounds: Integers, n_places: int) -> Gathered:
         gathered = Gathered(bounds, np.empty(n_places, dtype=np.int64), np.empty((n_places, d)))
-        run(_gather_share, _gather, n_windows, n_windows * len(scores), inputs, gathered)
+        _gather(n_windows, n_windows * len(scores), *inputs, out=gathered)
         return gathered
 
     counts = pass_into(np.zeros((n_windows, 3), dtype=np.int64), 0).bounds

@@ -65,16 +65,16 @@ def simplest_form(matrices: Floats) -> Form:
 
 def full_matrices(parameters: Parameters) -> Floats:
     """Covariances of any form as (fits, K, p, p)."""
-    n_fits, n_components, p = parameters.means.shape
+    _, n_components, p = parameters.means.shape
     matrices = parameters.covariances
     if matrices.shape[2] < p:
         matrices = matrices * np.eye(p)
-    return np.broadcast_to(matrices, (n_fits, n_components, p, p))
+    return matrices.repeat(n_components // matrices.shape[1], axis=1)
 
 
 def marginal(parameters: Parameters, columns: Integers) -> Parameters:
     """The mixtures of some of the variables."""
-    covariances = parameters.covariances[..., columns]
+    covariances = parameters.covariances.take(columns, axis=3)
     if covariances.shape[2] > 1:
-        covariances = covariances[:, :, columns]
-    return Parameters(parameters.proportions, parameters.means[..., columns], covariances)
+        covariances = covariances.take(columns, axis=2)
+    return Parameters(parameters.proportions, parameters.means.take(columns, axis=2), covariances)

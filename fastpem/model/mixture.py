@@ -13,10 +13,9 @@ from fastpem.events.columns import Variable
 from fastpem.events.scoring import for_each_event
 from fastpem.events.tables import EventsLike
 from fastpem.kernels import passes
+from fastpem.kernels.draws import shape_events
 from fastpem.kernels.layout import Events, Parameters
 from fastpem.model.forms import Form, full_matrices, simplest_form
-
-_PREDICT_VALUES = 2**21  # Responsibilities held at once by `predict`.
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -116,12 +115,10 @@ class Mixture:
     def sample(self, n_events: int, *, rng: RandomSource = None) -> Floats:
         """Draw events, in random order: (n_events, p)."""
         generator = np.random.default_rng(rng)
-        shares = self.proportions / self.proportions.sum()
-        labels = generator.choice(self.n_components, size=n_events, p=shares)
+        uniforms = generator.random(n_events)
         events = generator.standard_normal((n_events, self.means.shape[1]))
-        for k, factor in enumerate(np.linalg.cholesky(self.covariances)):
-            rows = np.flatnonzero(labels == k)
-            events[rows] = events[rows] @ factor.T + self.means[k]
+        ends = self.proportions.cumsum()
+        shape_events(ends / ends[-1], self.means, self._roots, uniforms, out=(events,))
         return events
 
     def _for_each(self, function: Callable[[Floats], Any], events: EventsLike) -> Any:
@@ -131,11 +128,14 @@ class Mixture:
         return passes.responsibilities(*self._factors[0].bind(values))
 
     def _likeliest(self, values: Floats) -> Integers:
-        labels = np.empty(len(values), dtype=np.intp)
-        step = max(1, _PREDICT_VALUES // self.n_components)
-        for start in range(0, len(values), step):
-            labels[start : start + step] = self._responsibilities(values[start:][:step]).argmax(1)
-        return labels
+        return passes.likeliest(*self._factors[0].bind(values))
+
+    @cached_property
+    def _roots(self) -> Floats:
+        """Upper Cholesky factors, in the layout of the simplest form."""
+        form = simplest_form(self.covariances)
+        roots = np.linalg.cholesky(self.covariances[: 1 if form.shared else None]).mT
+        return (roots.diagonal(axis1=1, axis2=2)[:, None] if form.diagonal else roots).copy()
 
     @cached_property
     def _factors(self) -> list["_Factor"]:
@@ -166,9 +166,9 @@ class Mixture:
             raise ValueError(
                 f"`proportions` must be at least 0 and sum to 1, but are {self.proportions}."
             )
-        for index, matrix in enumerate(self.covariances):
-            if not _is_covariance(matrix):
-                raise ValueError(f"`covariances[{index}]` is not symmetric and positive definite.")
+        if not _are_covariances(self.covariances):
+            index = next(k for k, one in enumerate(self.covariances) if not _are_covariances(one))
+            raise ValueError(f"`covariances[{index}]` is not symmetric and positive definite.")
 
 
 @dataclass(frozen=True)
@@ -189,10 +189,11 @@ class _Factor:
         return Events(values, self.columns, self.centre, np.ones(len(self.centre))), self.parameters
 
 
-def _is_covariance(matrix: Floats) -> bool:
+def _are_covariances(matrices: Floats) -> bool:
     try:
-        np.linalg.cholesky(matrix)
+        np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
         return False
-    deviations = np.sqrt(matrix.diagonal())
-    return bool((np.abs(matrix - matrix.T) <= 1e-6 * np.outer(deviations, deviations)).all())
+    deviations = np.sqrt(matrices.diagonal(axis1=-2, axis2=-1))
+    units = deviations[..., None] * deviations[..., None, :]
+    return bool((np.abs(matrices - matrices.mT) <= 1e-6 * units).all())

@@ -42,7 +42,11 @@ class Structure:
 
     @property
     def is_constrained(self) -> bool:
-        return bool(self.shared_means.any() or self.unit_variances.any() or self.n_pooled.any())
+        return any(map(np.count_nonzero, (self.shared_means, self.unit_variances, self.n_pooled)))
+
+    @property
+    def keeps_all(self) -> bool:
+        return len(self.kept) == self.n_variables
 
     @property
     def key(self) -> tuple[bytes, ...]:
@@ -60,6 +64,8 @@ class Structure:
 
     def embed(self, fits: Parameters) -> Parameters:
         """Fits of the kept variables as fits of all variables."""
+        if self.keeps_all:
+            return fits
         means = np.zeros((*fits.proportions.shape, self.n_variables))
         means[..., self.kept] = fits.means
         covariances = np.ones((*fits.covariances.shape[:2], 1, self.n_variables))
@@ -131,6 +137,8 @@ class Structure:
         """The number of free parameters. A removed variable has two, from its standardisation."""
         n_components, p = fit.means.shape[1], len(self.kept)
         count = self.form.n_parameters(n_components, p) + 2 * (self.n_variables - p)
+        if not self.is_constrained:
+            return count
         count -= (n_components - 1) * self.shared_means.sum()
         count -= self.unit_variances.sum() - self.unit_variances.any(axis=0).sum()
         count -= (self.n_pooled * (self.n_pooled + 1) // 2).sum()
@@ -142,16 +150,16 @@ class Structure:
         """The log of the number of structures of this size, as in the extended BIC."""
         choices = (
             (self.n_variables, len(self.kept)),
-            (self.shared_means.size, self.shared_means.sum()),
-            (self.unit_variances.size, self.unit_variances.sum()),
+            (self.shared_means.size, np.count_nonzero(self.shared_means)),
+            (self.unit_variances.size, np.count_nonzero(self.unit_variances)),
         )
         return sum(math.log(math.comb(*choice)) for choice in choices)
 
     def _n_null(self, fit: Parameters, floors: Floats) -> Integers:
         if self.form.diagonal or not len(self.kept):
-            return np.count_nonzero(fit.covariances[0, :, :1] <= _AT_FLOOR * floors, axis=(1, 2))
-        relative = fit.covariances[0] / np.sqrt(np.outer(floors, floors))
-        return np.count_nonzero(np.linalg.eigvalsh(relative) <= _AT_FLOOR, axis=1)
+            return (fit.covariances[0, :, :1] <= _AT_FLOOR * floors).sum(axis=(1, 2))
+        relative = fit.covariances[0] / np.sqrt(floors[:, None] * floors)
+        return (np.linalg.eigvalsh(relative) <= _AT_FLOOR).sum(axis=1)
 
     def _matrix_counts(self, fit: Parameters, size: float) -> Floats:
         return np.array([size]) if self.form.shared else size * fit.proportions[0]

@@ -8,11 +8,7 @@ from sklearn.mixture import GaussianMixture
 
 import fastpem
 from fastpem import Mixture, fit_mixture
-from fastpem.fitting.maximise import Floor
-from fastpem.fitting.starts import fresh_starts
-from fastpem.kernels import passes
-from fastpem.kernels.layout import Events
-from fastpem.model.forms import FULL
+from fastpem.fitting.starts import spread_seeds
 from tests import reference
 
 FORMS = ["full", "diag", "tied"]
@@ -60,12 +56,16 @@ def test_steps_match_the_reference_and_scikit_learn(rng, events, form, n_steps):
     assert_same(ours, (peer.weights_, peer.means_, peer.covariances_, peer.bic(events)))
 
 
-def test_a_start_is_followed_by_exactly_the_passes_asked_for(events, start, monkeypatch):
-    calls, original = [], passes.sufficient_statistics
-    monkeypatch.setattr(passes, "sufficient_statistics", lambda *a: calls.append(1) or original(*a))
-    fit = fit_mixture(events, start=start, tol=0, max_iter=7)
-    assert len(calls) == 7
-    assert not fit.converged
+def test_a_start_is_followed_by_exactly_the_passes_asked_for(rng, start):
+    events, expected = (
+        rng.normal(size=(300, 4)),
+        (start.proportions, start.means, start.covariances),
+    )
+    for _ in range(130):
+        expected = reference.em_step(events, *expected, "full")[:3]
+    fit = fit_mixture(events, start=start, tol=0, max_iter=130)
+    assert (fit.n_iter, fit.converged) == (130, False)
+    assert_same(parameters(fit), expected, 1e-7)
 
 
 def test_a_start_is_matched_by_name(events, start):
@@ -197,8 +197,7 @@ def test_bic_finds_the_number_of_components(rng, form):
 
 
 def test_starts_differ(rng, events):
-    starts = fresh_starts(Events.plain(events), 6, 8, FULL, Floor(np.full(4, 1e-10)), rng)
-    assert len(np.unique(np.sort(starts.means[:, :, 0]), axis=0)) == 8
+    assert len(np.unique(np.sort(spread_seeds(events, 6, 8, rng)[:, :, 0]), axis=0)) == 8
 
 
 def test_momentum_reaches_the_optimum_in_fewer_passes(rng):

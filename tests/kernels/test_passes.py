@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fastpem.fitting.em import Stopping, run_em
+from fastpem.fitting.likelihood import OneSample
+from fastpem.fitting.maximise import Floor
 from fastpem.kernels import elementary, lanes, passes
-from fastpem.kernels.estimates import plain_estimates
 from fastpem.kernels.layout import Events, Parameters
 from fastpem.kernels.matrices import floored
 from fastpem.model.forms import form_named, full_matrices
@@ -18,6 +20,11 @@ FORMS = ["full", "diag", "tied"]
 def batch_of_one(proportions, means, covariances, form):
     packed = form_named(form).pack(covariances[None], proportions[None])
     return Parameters(proportions[None], means[None], packed)
+
+
+def one_step(events, start):
+    no_floor = Floor(np.zeros(len(events.columns)))
+    return run_em(OneSample(events), no_floor, start, Stopping(max_iter=1, tol=0)).parameters
 
 
 @numba.njit
@@ -57,7 +64,7 @@ def test_pass_matches_reference(seed, n_events, p, n_components, form, weighted,
     start = batch_of_one(proportions, means, covariances, form)
 
     statistics = passes.sufficient_statistics(events, start)
-    step = plain_estimates(statistics, start)
+    step = one_step(events, start)
 
     expected = reference.em_step(values, proportions, means, covariances, form, weights, background)
     found = (step.proportions, step.means, full_matrices(step), statistics.log_likelihood)
@@ -74,7 +81,7 @@ def test_a_narrow_distant_component_keeps_its_digits(rng, form):
     start = batch_of_one(proportions, means, covariances, form)
     expected = reference.log_density(values, proportions, means, covariances)
     assert_allclose(passes.log_density(Events.plain(values), start), expected, atol=1e-7)
-    step = plain_estimates(passes.sufficient_statistics(Events.plain(values), start), start)
+    step = one_step(Events.plain(values), start)
     expected = reference.em_step(values, proportions, means, covariances, form)[2]
     assert_allclose(full_matrices(step)[0], expected, atol=1e-19)
 

@@ -28,7 +28,7 @@ def shrink(rng, form, strengths, anchors=(), n_pooled=0, n_components=3, p=4):
     structure = Structure.free(form_named(form), n_components, p)
     structure.n_pooled[:] = n_pooled
     constraint = Shrinkage(Floor(np.full(p, 1e-10)), strengths, structure, np.array(anchors, float))
-    result = constraint.apply(estimates, lambda: before, np.array([SIZE]), np.arange(1))
+    result = constraint.apply(estimates, before, np.array([SIZE]), np.arange(1))
     offsets = means - result.means[0]
     scatters = scatters + offsets[:, :, None] * offsets[:, None]
     counts = SIZE * proportions

@@ -1,0 +1,51 @@
+"""EM steps without Python in between, which would take longer than a small pass does."""
+
+import numpy as np
+
+from fastpem.arrays import Floats, Integers
+from fastpem.kernels.course import Record, review
+from fastpem.kernels.jit import read_only
+from fastpem.kernels.layout import ABSENT
+from fastpem.kernels.matrices import matrix_cycles, raise_to_floors
+from fastpem.kernels.passes import ALL_ROWS, event_cycles, sweep
+from fastpem.kernels.threads import ThreadedKernel
+
+_BURST_CYCLES = 2e8  # Ctrl-C and the progress bar wait for a burst.
+
+_sweep, _review, _raise_to_floors = sweep.compiled, review.compiled, raise_to_floors.compiled
+
+
+@ThreadedKernel
+def burst(
+    n_threads: int,
+    n_steps: int,
+    max_iter: int,
+    tol: float,
+    rival: float,
+    values: Floats,
+    columns: Integers,
+    centre: Floats,
+    scale: Floats,
+    weights: Floats,
+    log_background: Floats,
+    floors: Floats,
+    fits: Integers,
+    proportions: Floats,
+    means: Floats,
+    covariances: Floats,
+    record: Record,
+) -> tuple[int, Integers, Floats, Floats, Floats]:
+    """Up to `n_steps` unpenalised steps. Returns their number, and then what `review` does."""
+    events = values, columns, centre, scale, weights, log_background
+    no_scores = np.empty(0), np.empty((0, 0)), np.empty(0, dtype=np.intp)
+    per_event = event_cycles(means.shape[1], covariances[0].size)
+    cycles = len(fits) * len(values) * per_event + 2 * matrix_cycles(covariances)
+    n_done = 0
+    while n_done < min(n_steps, _BURST_CYCLES / cycles) and len(fits):
+        trials = proportions, means, covariances
+        sums = read_only(_sweep(n_threads, True, ALL_ROWS, *events, *trials, *no_scores))
+        aims = _review(max_iter, tol, rival, fits, *trials, *sums, ABSENT, record)
+        _raise_to_floors(n_threads, floors, aims[3])
+        fits, proportions, means, covariances = read_only(aims)
+        n_done += 1
+    return n_done, fits, proportions, means, covariances

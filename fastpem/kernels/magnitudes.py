@@ -1,0 +1,49 @@
+"""How far from 0 the events reach in each variable, in one read of them."""
+
+import numpy as np
+
+from fastpem.arrays import Floats, Integers
+from fastpem.kernels.density import load_tile
+from fastpem.kernels.jit import allocating
+from fastpem.kernels.lanes import WIDE, fill_wide, fma, load_wide, store, where_greater
+from fastpem.kernels.layout import Events, aligned_rows
+from fastpem.kernels.threads import Queue, ThreadedKernel, spread
+
+_N_BLOCKS = 16
+_TILE_EVENTS = 128
+
+
+@allocating
+def _magnitudes_share(
+    queue: Queue, values: Floats, columns: Integers, centre: Floats, scale: Floats, reach: Floats
+) -> None:
+    n_blocks, n_events = len(reach), len(values)
+    tile = aligned_rows(len(columns), _TILE_EVENTS)
+    for block in queue:
+        end = (block + 1) * n_events // n_blocks
+        for start in range(block * n_events // n_blocks, end, _TILE_EVENTS):
+            rows = values[start : min(start + _TILE_EVENTS, end)]
+            size = load_tile(rows, columns, centre, scale, tile)
+            for j in range(len(columns)):
+                largest, flaws = load_wide(reach, (block, j, 0)), fill_wide(0.0)
+                for at in range(0, size, WIDE):
+                    x = load_wide(tile, (j, at))
+                    square, flaws = x * x, fma(x, 0.0, flaws)
+                    largest = where_greater(square, largest, square, largest)
+                store(reach, (block, j, 0), largest + flaws)
+
+
+@ThreadedKernel
+def _magnitudes(
+    n_threads: int, values: Floats, columns: Integers, centre: Floats, scale: Floats
+) -> Floats:
+    n_values = len(values) * len(columns)
+    reach = np.zeros((min(_N_BLOCKS, 1 + n_values // 2**16), len(columns), WIDE))
+    arguments = values, columns, centre, scale, reach
+    spread(_magnitudes_share, n_threads, len(reach), n_values, arguments)
+    return reach
+
+
+def largest_squares(events: Events) -> Floats:
+    """Of each standardised variable, or NaN if it has a value that is not finite."""
+    return _magnitudes(*events[:4]).max(axis=(0, 2))
