@@ -67,6 +67,15 @@ def is_sound(run, cell):
     return cell.task not in ("fit", "select") or run.smallest_proportion * cell.n_events >= fewest
 
 
+def lead(run, ours, cell):
+    """A fit's log-likelihood less fastpem's, and less BIC's price for any more components."""
+    if not is_sound(run, cell):
+        return -math.inf
+    count = form_named(cell.form).n_parameters
+    extra = count(run.n_components, cell.p) - count(ours.n_components, cell.p)
+    return run.log_likelihood - ours.log_likelihood - extra * math.log(cell.n_events) / 2
+
+
 def _can(peer, cell):
     too_large = cell.n_events * cell.p * cell.n_components > _MOST_GMMX_VALUES
     return cell.form in peer.forms and not (
@@ -96,7 +105,8 @@ def _timed(call):
     result = call()
     seconds = time.perf_counter() - started
     if isinstance(result, fastpem.MixtureFit):
-        return Run(seconds, result.log_likelihood, result.mixture.proportions.min())
+        shares = result.mixture.proportions
+        return Run(seconds, result.log_likelihood, shares.min(), len(shares))
     return Run(seconds)
 
 
@@ -108,7 +118,7 @@ def _runs(cell, peer, ours, limit):
     runs = []
     for effort in _efforts(peer, cell.n_events):
         runs.append(run := peer.time((*job, *effort), limit))
-        if is_sound(run, cell) and run.log_likelihood >= ours.log_likelihood - AS_GOOD:
+        if lead(run, ours, cell) >= -AS_GOOD:
             return runs
         if run.cut_short or run.seconds > limit:
             break

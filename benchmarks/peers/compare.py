@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from benchmarks.peers import grid, searches
-from benchmarks.peers.cells import AS_GOOD, counts_against_us, is_sound, time_cell
+from benchmarks.peers.cells import AS_GOOD, counts_against_us, is_sound, lead, time_cell
 from benchmarks.peers.peer import start_peers
 from benchmarks.studies.common import print_row
 
@@ -30,7 +30,9 @@ def described(run, ours, cell):
     gap = run.log_likelihood - ours.log_likelihood
     if cell.extra or math.isnan(gap):
         return text
-    return f"{text} ({gap:+,.1f}{'' if is_sound(run, cell) else ', collapsed'})"
+    notes = [f"{gap:+,.1f}"] + ["collapsed"] * (not is_sound(run, cell))
+    notes += [f"{run.n_components:.0f} components"] * (cell.task == "select")
+    return f"{text} ({', '.join(notes)})"
 
 
 def compare(cells, peers, folder, seed, patience):
@@ -48,16 +50,11 @@ def compare(cells, peers, folder, seed, patience):
         counted = [timings.ratio(name) for name in theirs if counts_against_us(name, cell)]
         if counted:
             ratios[cell] = min(counted)
-        if cell.task == "fit" and any(
-            is_sound(run, cell) and run.log_likelihood > ours.log_likelihood + AS_GOOD
-            for runs in theirs.values()
-            for run in runs
-        ):
+        runs = [run for runs in theirs.values() for run in runs]
+        if cell.task in ("fit", "select") and any(lead(run, ours, cell) > AS_GOOD for run in runs):
             worse.append(cell)
-    for word, cell in (
-        ("Worst", min(ratios, key=ratios.get)),
-        ("Best", max(ratios, key=ratios.get)),
-    ):
+    for word, choose in (("Worst", min), ("Best", max)):
+        cell = choose(ratios, key=ratios.get)
         print(f"{word} against the fastest peer: {ratios[cell]:.1f}× ({cell})")
     print(f"A peer found a better optimum in: {'; '.join(map(str, worse)) or 'none'}\n")
 

@@ -2,7 +2,7 @@
 
 A request is a line of "task form events variables components iterations tol starts", about the
 float64 files that `write_job` leaves in the process's folder. A tolerance is per event, and 0
-means the peer's defaults. The answer is "seconds log-likelihood smallest-proportion".
+means the peer's defaults. The answer has the first four fields of a `Run`.
 """
 
 import math
@@ -23,6 +23,7 @@ class Run(NamedTuple):
     seconds: float
     log_likelihood: float = math.nan
     smallest_proportion: float = 1.0
+    n_components: float = 0
     cut_short: bool = False  # It would have taken longer.
 
 

@@ -1,4 +1,4 @@
-"""`search` beside its usual rival: boosted trees that tell data from simulation, anew for each toy."""
+"""`search` beside boosted trees that tell data from simulation, and are fitted for each toy."""
 
 import time
 

@@ -10,7 +10,8 @@ from fastpem.arrays import Floats
 from fastpem.events.columns import LARGEST_VALUE, Variable
 from fastpem.events.samples import Sample
 
-_GLANCE = 2048  # Events that are enough for a rough scale.
+_GLANCE = 2048  # Events that are enough for a rough scale. Many variables take fewer.
+_GLANCED_VALUES, _FEWEST_GLANCED = 2**14, 256
 _CHUNK = 2**18
 _NORMAL_MEDIAN_DEVIATION = 0.6745
 
@@ -28,9 +29,11 @@ def robust_spread(sample: Sample) -> Spread:
     if len(sample.weights) and sample.weights.min() < 0:
         mean_and_deviation(sample)
     counted = np.flatnonzero(sample.weights) if not sample.weights.all() else None
-    n_events = len(sample.values if counted is None else counted)
-    rows = np.arange(min(n_events, _GLANCE))
-    if n_events > _GLANCE:  # Steps of the golden ratio are fair to sorted and periodic rows alike.
+    n_events, p = len(sample.values if counted is None else counted), len(sample.variables)
+    rows = np.arange(min(n_events, _GLANCE, max(_GLANCED_VALUES // p, _FEWEST_GLANCED)))
+    if n_events > len(
+        rows
+    ):  # Steps of the golden ratio are fair to sorted and periodic rows alike.
         rows = (rows * 0.6180339887498949 % 1 * n_events).astype(np.intp)
     glance = sample.values.take(rows if counted is None else counted[rows], axis=0).T.copy()
     glance.sort()

@@ -94,7 +94,8 @@ class MemoryTable(Table):
 
     def __init__(self, events: EventsLike, role: str, first_row: int = 0) -> None:
         self.role, self._first_row, self._array = role, first_row, None
-        self._columns = narwhals.from_native(events, pass_through=True)
+        is_plain = isinstance(events, np.ndarray | dict)  # Narwhals takes long to see that.
+        self._columns = events if is_plain else narwhals.from_native(events, pass_through=True)
         self.is_lazy = isinstance(events, np.memmap)
         if isinstance(self._columns, narwhals.LazyFrame):
             raise ValueError(
@@ -155,6 +156,8 @@ class MemoryTable(Table):
         return as_numbers(column, f"Column {name!r} of {self.role}", self._first_row)
 
     def _numeric_columns(self, names: Sequence[Variable]) -> list[np.ndarray]:
+        if self._array is not None and tuple(names) == self.names and _is_plain(self._array):
+            return list(self._array.T)
         columns: list[np.ndarray] = []
         for name in names:
             require_name(name, self.names, self.role)

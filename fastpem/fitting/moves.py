@@ -2,19 +2,19 @@
 
 import numpy as np
 
+from fastpem.arrays import Floats, Integers
 from fastpem.fitting.em import Stopping, run_em
 from fastpem.fitting.likelihood import OneSample
 from fastpem.fitting.maximise import Floor
 from fastpem.fitting.subsamples import draw_rows
 from fastpem.kernels import passes
 from fastpem.kernels.layout import Events, Parameters
-from fastpem.model.forms import Form, full_matrices
+from fastpem.model.forms import DIAGONAL, Form, full_matrices
 
 _INSERTION_TRIALS = 32
 _FIRST_ROUND, _SECOND_ROUND = Stopping(max_iter=3), Stopping(max_iter=8)
-_UNEXPLAINED = (
-    0.01  # The share of events, of the least density, on which a quarter of trials start.
-)
+_FIRST_ROUND_EVENTS = 8192
+_UNEXPLAINED = 0.01  # The share of events that count as unlikely.
 _INSERTION_SHRINKS = np.array([0.4, 0.4, 0.1, 0.01])  # Of the parent's covariance.
 _SPLIT = 0.7  # Each half moves by so many of its parent's standard deviations.
 
@@ -27,44 +27,70 @@ def grown_start(
     floor: Floor,
     rng: np.random.Generator,
 ) -> Parameters:
-    """Add components to a lone fit where it leaves the most unexplained.
-
-    Trial components start on random events, and are fitted with the smaller mixture frozen.
-    """
+    """Add components to a lone fit where it leaves the most unexplained."""
     n_new = n_components - smaller.means.shape[1]
-    n_trials = max(_INSERTION_TRIALS, 4 * n_new)
-    log_density = passes.log_density(events, smaller)
-    n_unexplained = int(_UNEXPLAINED * len(log_density))
-    unexplained = log_density.argpartition(n_unexplained)[: n_unexplained + 1]
-    rows = draw_rows(events, n_trials - n_trials // 4, rng), rng.choice(unexplained, n_trials // 4)
-    points = events.standardised(np.concatenate(rows))
-    parents = passes.likeliest(Events.plain(points), smaller)
+    if form.shared:  # Where the tied covariance is 1, cheap diagonal trials will do.
+        root = np.linalg.cholesky(smaller.covariances[0, 0])
+        whitener, ones = np.linalg.inv(root).T, np.ones((*smaller.means.shape[:2], 1, len(root)))
+        white = Events.plain(events.standardised(slice(None)) @ whitener, events.weights)
+        spheres = Parameters(smaller.proportions, smaller.means @ whitener, ones)
+        new = _insertions(white, spheres, n_new, DIAGONAL, Floor(np.ones(len(root))), rng)
+        means, covariances = new.means @ root.T, smaller.covariances
+    else:
+        new = _insertions(events, smaller, n_new, form, floor, rng)
+        means, covariances = (
+            new.means,
+            np.hstack([smaller.covariances, new.covariances.swapaxes(0, 1)]),
+        )
+    shares = np.clip(new.proportions.T, 1e-6, 0.5 / n_new)
+    return Parameters(
+        np.hstack([smaller.proportions * (1 - shares.sum()), shares]),
+        np.hstack([smaller.means, means.swapaxes(0, 1)]),
+        covariances,
+    )
+
+
+def _insertions(
+    events: Events, fit: Parameters, n_new: int, form: Form, floor: Floor, rng: np.random.Generator
+) -> Parameters:
+    """The best of many lone components, which start on random events, over the frozen `fit`."""
+    n_trials, p = max(_INSERTION_TRIALS, 4 * n_new), fit.means.shape[2]
+    log_density = passes.log_density(events, fit)
+    points = events.standardised(_trial_rows(events, fit, log_density, n_trials, rng))
+    parents = passes.likeliest(Events.plain(points), fit)
     shrinks = rng.permutation(np.resize(_INSERTION_SHRINKS, n_trials))
-    covariances = smaller.covariances[0, parents % smaller.covariances.shape[1], None]
-    if not form.shared:
-        shrinks **= min(1.0, 2 / points.shape[1])  # Many variables multiply up a small volume.
-        covariances = covariances * shrinks[:, None, None, None]
-    shares = 0.2 * smaller.proportions[0, parents] * shrinks
+    shrinks **= min(1.0, 2 / p)  # Many variables multiply up a small volume.
+    covariances = fit.covariances[0, parents, None] * shrinks[:, None, None, None]
+    shares = 0.2 * fit.proportions[0, parents] * shrinks
+
     new = floor.raised(Parameters(shares[:, None], points[:, None], covariances))
-    frozen = OneSample(events._replace(log_background=log_density))
-    least_share = form.fewest_events(points.shape[1]) / events.total_weight
-    for stopping, n_best in ((_FIRST_ROUND, max(n_trials // 4, 2 * n_new)), (_SECOND_ROUND, n_new)):
-        trials = run_em(frozen, floor, new, stopping)
+    frozen = events._replace(log_background=log_density)
+    thinned = frozen.every(min(1 + len(log_density) // _FIRST_ROUND_EVENTS, 4))
+    rounds = (thinned, _FIRST_ROUND, max(n_trials // 4, 2 * n_new)), (frozen, _SECOND_ROUND, n_new)
+    least_share = form.fewest_events(p) / events.total_weight
+    for sample, stopping, n_best in rounds:
+        trials = run_em(OneSample(sample), floor, new, stopping)
         order = np.lexsort((-trials.objective, trials.parameters.proportions[:, 0] < least_share))
         # Trials of one parent tend to find the same thing, so the best of each parent goes first.
         repeats = np.ones(len(order), dtype=bool)
         repeats[np.unique(parents[order], return_index=True)[1]] = False
         best = order[np.argsort(repeats, kind="stable")][:n_best]
         new, parents = trials.parameters.take(best), parents[best]
+    return new
 
-    shares = np.clip(new.proportions.T, 1e-6, 0.5 / n_new)
-    if not form.shared:
-        covariances = np.concatenate([smaller.covariances, new.covariances.swapaxes(0, 1)], axis=1)
-    return Parameters(
-        np.concatenate([smaller.proportions * (1 - shares.sum()), shares], axis=1),
-        np.concatenate([smaller.means, new.means.swapaxes(0, 1)], axis=1),
-        smaller.covariances if form.shared else covariances,
-    )
+
+def _trial_rows(
+    events: Events, fit: Parameters, log_density: Floats, n_trials: int, rng: np.random.Generator
+) -> Integers:
+    """A quarter are unlikely events, a quarter are even over the components, and the rest any."""
+    last = int(_UNEXPLAINED * len(log_density))
+    unlikely = log_density.argpartition(last)[: last + 1]
+    ranks = np.rint((last + 1) ** np.linspace(0, 1, n_trials // 4)).astype(np.intp) - 1
+    drawn = draw_rows(events, 16 * n_trials, rng)
+    parents = passes.likeliest(Events.plain(events.standardised(drawn)), fit)
+    waits = rng.exponential(size=len(drawn)) * fit.proportions[0, parents]
+    rows = unlikely[log_density[unlikely].argsort()[ranks]], drawn[waits.argsort()[: len(ranks)]]
+    return np.concatenate([*rows, draw_rows(events, n_trials - 2 * len(ranks), rng)])
 
 
 def split_starts(fit: Parameters, n_starts: int, form: Form) -> Parameters:

@@ -111,10 +111,9 @@ class Problem:
             removed = np.delete(self.mean_squares, kept) + math.log(2 * math.pi)
             log_likelihood -= self.size * float(removed.sum()) / 2
         if rival is not None and not rival.collapsed and not strengths:
-            price = (
-                structure.n_parameters(fit, floors) * log_size + 2 * structure.log_alternatives()
-            )
-            stopping = stopping._replace(rival=(price - rival.order[1]) / 2 - log_likelihood)
+            price = structure.n_parameters(fit, floors) * log_size / 2
+            price += structure.log_alternatives()
+            stopping = stopping._replace(rival=price - rival.order[1] / 2 - log_likelihood)
         n_passes, converged, headroom = 0, True, 0.0
         if len(kept):
             solution = self.solve(fit, structure, strengths, stopping)

@@ -99,11 +99,13 @@ class Racer:
     ) -> Parameters:
         """Several starts, the best first."""
         if n_components == 1:
-            return single_gaussian(self._final(1).events, self._form, self._floor)
-        heats, final = self._heats(n_components), self._final(n_components)
+            return single_gaussian(self._final(1, 1.0).events, self._form, self._floor)
+        # In a run of counts, what one misses the next may find, so each takes less effort.
         follows = smaller is not None and smaller.means.shape[1] == n_components - 1
+        share = 1 / 8 if follows else 1 / 4
+        heats, final = self._heats(n_components), self._final(n_components, share)
         affordable = _RACE_CYCLES / (self._cycles(n_components) * len(heats.events.values))
-        n_starts = int(min(max(affordable, 4), _MOST_STARTS))
+        n_starts = int(min(max(affordable / (3 if follows else 1), 5), _MOST_STARTS))
         starts = self._fresh(n_components, n_starts - _SCOUTS * (scouts is not None), heats)
         if scouts is not None:
             starts.append(scouts)
@@ -118,16 +120,22 @@ class Racer:
 
         rivals = [runners.parameters.take(others)] if others else []
         if smaller is not None:
-            rivals.append(self.grown(n_components, smaller))
+            rivals.append(self.grown(n_components, smaller, 2 * share))
         fits = final.ranked(runners.parameters.take([best]), self._problem.rough)
         if rivals:
             fits = final.challenged(fits, Parameters.join(rivals))
-        return fits.parameters if follows else self._swapped(fits, final).parameters
+        # Among few events, no component can be so small that repeated starts would all miss it.
+        is_cramped = final.problem.size < 20 * n_components * self._form.fewest_events(self._p)
+        if follows or (is_cramped and gaps[0] < _SAME_OPTIMUM):
+            return fits.parameters
+        largest = self._final(n_components, 1.0)
+        if largest is not final:
+            fits = largest.ranked(fits.parameters.take(slice(1)), self._problem.rough)
+        return self._swapped(fits, largest).parameters
 
-    def grown(self, n_components: int, smaller: Parameters) -> Parameters:
-        """A start with more components. Only a large subsample shows the small ones."""
-        size = max(_FINAL_CYCLES / self._cycles(n_components), self._fewest(n_components, 20))
-        events = self._track(size).events
+    def grown(self, n_components: int, smaller: Parameters, share: float = 1.0) -> Parameters:
+        """A start with more components, from at most about a `share` of the events."""
+        events = self._final(n_components, share).events
         return grown_start(events, smaller, n_components, self._form, self._floor, self._rng)
 
     def _swapped(self, fits: Solutions, final: _Track) -> Solutions:
@@ -174,6 +182,8 @@ class Racer:
         return self._seeding[size]
 
     def _cycles(self, n_components: int) -> float:
+        if self._form.shared:
+            return n_components * (12 + self._p) + self._p**2 / 4
         return n_components * (12 + (self._p if self._form.diagonal else self._p**2 / 4))
 
     def _fewest(self, n_components: int, margin: int) -> float:
@@ -183,9 +193,10 @@ class Racer:
         share = min(len(self._events.values) / 32, _HEAT_CYCLES / self._cycles(n_components))
         return self._track(max(share, self._fewest(n_components, 10)))
 
-    def _final(self, n_components: int) -> _Track:
-        share = min(len(self._events.values) / 4, _FINAL_CYCLES / self._cycles(n_components))
-        return self._track(max(share, self._fewest(n_components, 20)))
+    def _final(self, n_components: int, share: float) -> _Track:
+        n_events = share * len(self._events.values)
+        size = min(n_events, max(_FINAL_CYCLES / self._cycles(n_components), n_events / 16))
+        return self._track(max(size, self._fewest(n_components, 20)))
 
     def _track(self, least_size: float) -> _Track:
         """Sizes are rounded, so that several numbers of components share a subsample."""

@@ -84,16 +84,21 @@ def climb(
     models: list[Model] = []
     smaller, n_worse = None, 0
     for count in counts or _ladder(len(events.values), thorough):
-        if not thorough and smaller is not None and not problem.form.shared:
-            starts = racer.grown(count, smaller)  # A tied covariance is too wide to grow from.
+        needs_race = thorough and n_worse < _PATIENCE
+        # A tied covariance is too wide to grow from.
+        if smaller is not None and not needs_race and not problem.form.shared:
+            starts = racer.grown(count, smaller, 1 / 4 if thorough else 1.0)
         else:
             starts = racer.finalists(count, smaller) if penalty else racer.best_of(count, smaller)
-        if penalty:
+        if penalty or not thorough:  # Without a race, only this fit prepares the next start.
             models += models_from(problem, starts, penalty, kept)
         else:
             _enter(problem, models, starts, kept)
+            if needs_race and smaller is not None and not n_worse and not _leads(count, models):
+                # Before a count is given up, more events may show a component that is very small.
+                _enter(problem, models, racer.grown(count, smaller), kept)
         smaller = starts.take([0]) if penalty else marginal(models[-1].parameters, kept)
-        n_worse = 0 if best_model(models).candidate.n_components == count else n_worse + 1
+        n_worse = 0 if _leads(count, models) else n_worse + 1
         if counts is None and n_worse == _PATIENCE:
             break
     if not penalty:
@@ -101,8 +106,15 @@ def climb(
     return models
 
 
+def _leads(count: int, models: list[Model]) -> bool:
+    return best_model(models).candidate.n_components == count
+
+
 def _enter(problem: Problem, models: list[Model], start: Parameters, kept: Integers) -> None:
-    """Add a model. Each gets only the passes that it takes to tell which is the best."""
+    """Add a model, or keep the better of two with one count.
+
+    Each gets only the passes that it takes to tell which is the best.
+    """
     free = _free(problem, start, kept)
     rival = best_model(models).candidate if models else None
     models.append(problem.fit(free.embed(start), free, NO_PENALTY, problem.rough, rival))
@@ -115,7 +127,11 @@ def _enter(problem: Problem, models: list[Model], start: Parameters, kept: Integ
                 models[index] = _resumed(problem, model, rest, best.candidate)
                 break
         else:
-            return
+            break
+    twins = [m for m in models if m.candidate.n_components == start.means.shape[1]]
+    models[models.index(twins[0])] = best_model(twins)
+    if len(twins) > 1:
+        models.pop()
 
 
 def _merge_down(problem: Problem, models: list[Model], kept: Integers) -> None:
@@ -127,10 +143,7 @@ def _merge_down(problem: Problem, models: list[Model], kept: Integers) -> None:
         if count < 2 or not earlier:
             return
         _enter(problem, models, merged(marginal(best.parameters, kept), problem.form), kept)
-        twins = [model for model in models if model.candidate.n_components == count]
-        models[models.index(twins[0])] = best_model(twins)
-        models.pop()
-        if best_model(models).candidate.n_components != count:
+        if not _leads(count, models):
             return
 
 

@@ -16,7 +16,7 @@ from fastpem.kernels.acceleration import (
 )
 from fastpem.kernels.density import copy_row
 from fastpem.kernels.estimates import estimate
-from fastpem.kernels.jit import Kernel, helper, read_only
+from fastpem.kernels.jit import Kernel, cold, read_only
 from fastpem.kernels.layout import aligned_rows
 
 _SHORTEST_WINDOW = 5
@@ -53,7 +53,7 @@ class Record(NamedTuple):
         )
 
 
-@helper
+@cold
 def _recent_gain(history: Floats, accepted: bool) -> float:
     """The gain over the window: 0 at a fixed point, and infinite while the window is not full."""
     n, now = len(history), history[-1]
@@ -64,7 +64,7 @@ def _recent_gain(history: Floats, accepted: bool) -> float:
     return math.inf
 
 
-@helper
+@cold
 def _headroom(history: Floats, max_iter: int) -> float:
     """What the remaining passes would gain at the present pace."""
     n = len(history)
@@ -72,7 +72,7 @@ def _headroom(history: Floats, max_iter: int) -> float:
     return math.inf if n < 3 else abs(history[-1] - history[-1 - window]) / window * (max_iter - n)
 
 
-@helper
+@cold
 def _pack(parameters: tuple[Floats, ...], n_fits: int, fit: int, row: Floats) -> None:
     """From a batch's flattened arrays to one fit's row."""
     for array in parameters:
@@ -82,7 +82,7 @@ def _pack(parameters: tuple[Floats, ...], n_fits: int, fit: int, row: Floats) ->
         row = row[size:]
 
 
-@helper
+@cold
 def _unpack(row: Floats, n_fits: int, fit: int, parameters: tuple[Floats, ...]) -> None:
     for array in parameters:
         size = len(array) // n_fits
@@ -90,7 +90,7 @@ def _unpack(row: Floats, n_fits: int, fit: int, parameters: tuple[Floats, ...]) 
         row = row[size:]
 
 
-@helper
+@cold
 def _judge(record: Record, fit: int, log_likelihood: float, objective: float) -> bool:
     """Whether to accept a trial. With negative weights even a plain step may lose."""
     is_plain = not record.jumped[fit]
@@ -104,7 +104,7 @@ def _judge(record: Record, fit: int, log_likelihood: float, objective: float) ->
     return False
 
 
-@helper
+@cold
 def _goes_on(record: Record, fit: int, max_iter: int, tol: float, rival: float) -> bool:
     record.n_passes[fit] += 1
     history, accepted = record.history[fit, : record.n_passes[fit]], record.streaks[fit] > 0

@@ -10,17 +10,19 @@ from fastpem.arrays import Floats, Integers
 from fastpem.kernels.elementary import exp, log
 from fastpem.kernels.jit import helper, inlined
 from fastpem.kernels.lanes import (
-    LANES,
     WIDE,
     Vector,
     fill_wide,
     fma,
     load_column,
     load_wide,
+    prefetch,
     store,
     total,
     where_greater,
 )
+
+_LOOK_AHEAD = 256  # Numbers.
 
 
 @helper
@@ -30,10 +32,13 @@ def load_tile(
     """Transpose and standardise events. Returns their number, rounded up to whole vectors."""
     n_events = len(values)
     whole, size = n_events // WIDE * WIDE, (n_events + WIDE - 1) // WIDE * WIDE
+    for at in range(0, whole, WIDE):
+        for j in range(len(columns)):
+            column, origin, factor = columns[j], centre[j], 1.0 / scale[j]
+            prefetch(values, (at + WIDE, j * WIDE + _LOOK_AHEAD))  # The CPU misses this pattern.
+            store(tile, (j, at), (load_column(values, (at, column)) - origin) * factor)
     for j in range(len(columns)):
         column, origin, factor = columns[j], centre[j], 1.0 / scale[j]
-        for at in range(0, whole, LANES):
-            store(tile, (j, at), (load_column(values, (at, column)) - origin) * factor)
         for event in range(whole, size):
             tile[j, event] = (values[event, column] - origin) * factor if event < n_events else 0.0
     return size

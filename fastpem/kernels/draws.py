@@ -1,44 +1,75 @@
-"""From standard random numbers to a mixture's events."""
+"""From uniform random numbers to a mixture's events."""
+
+import numpy as np
 
 from fastpem.arrays import Floats
-from fastpem.kernels.jit import helper
+from fastpem.kernels.elementary import log, sine_and_cosine
+from fastpem.kernels.jit import cold_allocating, helper
+from fastpem.kernels.lanes import LANES, fma, load, load_four, sqrt, store
 from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 
-_BLOCK_EVENTS = 4096
+_BLOCK_EVENTS = 1024
+_PAIRS = 8  # Uniform numbers pair up with those this far on, whatever the CPU's vectors.
 
 
 @helper
+def _make_normal(numbers: Floats) -> None:
+    """Box and Muller's method, in place."""
+    for start in range(0, len(numbers), 2 * _PAIRS):
+        for at in range(start, start + _PAIRS, LANES):
+            radius = sqrt(-2.0 * log(1.0 - load(numbers, (at,))))
+            sine, cosine = sine_and_cosine(load(numbers, (at + _PAIRS,)) - 0.5)
+            store(numbers, (at,), radius * sine)
+            store(numbers, (at + _PAIRS,), radius * cosine)
+
+
+@cold_allocating
 def _draw_share(
-    queue: Queue, ends: Floats, means: Floats, factors: Floats, uniforms: Floats, events: Floats
+    queue: Queue, p: int, ends: Floats, means: Floats, roots: Floats, picks: Floats, numbers: Floats
 ) -> None:
-    n_matrices, n_rows, p = factors.shape
+    event = np.empty(means.shape[1])
     for block in queue:
         start = block * _BLOCK_EVENTS
-        for row in range(start, min(start + _BLOCK_EVENTS, len(events))):
+        _make_normal(numbers[start * p : (start + _BLOCK_EVENTS) * p])
+        for row in range(start, min(start + _BLOCK_EVENTS, len(picks))):
             k = 0
-            for end in ends[:-1]:  # No branch to miss.
-                k += end <= uniforms[row]
-            event, mean, factor = events[row], means[k], factors[min(k, n_matrices - 1)]
-            if n_rows == 1:
+            for end in ends:  # No branch to miss.
+                k += end <= picks[row]
+            matrix, first = min(k, len(roots) - 1), row * p
+            if roots.shape[1] == 1:
                 for j in range(p):
-                    event[j] = mean[j] + factor[0, j] * event[j]
+                    numbers[first + j] = means[k, j] + roots[matrix, 0, j] * numbers[first + j]
                 continue
-            for j in range(p - 1, -1, -1):  # From the last, so that each normal is still there.
-                normal, event[j] = event[j], mean[j]
-                later, column = event[j:], factor[j, j:]
-                for i in range(p - j):
-                    later[i] += normal * column[i]
+            for i in range(0, p, 4):
+                values = load_four(means, (k, i))
+                for j in range(min(i + 4, p)):
+                    values = fma(numbers[first + j], load_four(roots, (matrix, j, i)), values)
+                store(event, (i,), values)
+            for j in range(p):
+                numbers[first + j] = event[j]
 
 
 @ThreadedKernel
-def shape_events(
-    n_threads: int, ends: Floats, means: Floats, factors: Floats, uniforms: Floats, events: Floats
+def _draw(
+    n_threads: int,
+    p: int,
+    ends: Floats,
+    means: Floats,
+    roots: Floats,
+    picks: Floats,
+    numbers: Floats,
 ) -> None:
-    """Turn standard normal `events` into a mixture's, in place.
+    cycles = len(picks) * (len(ends) + 8 * p + roots.shape[1] * p / 8)
+    arguments = p, ends, means, roots, picks, numbers
+    spread(_draw_share, n_threads, 1 + len(picks) // _BLOCK_EVENTS, cycles, arguments)
 
-    `ends` are the cumulative proportions, and `factors` the upper Cholesky factors of the
-    covariances, or their roots if they are diagonal.
-    """
-    cycles = len(events) * (len(ends) + factors[0].size)
-    arguments = ends, means, factors, uniforms, events
-    spread(_draw_share, n_threads, 1 + len(events) // _BLOCK_EVENTS, cycles, arguments)
+
+def draw_events(
+    proportions: Floats, means: Floats, roots: Floats, n_events: int, rng: np.random.Generator
+) -> Floats:
+    """`roots` are the covariances' upper Cholesky factors, in the layout of their form."""
+    p, ends = means.shape[1], proportions.cumsum() / proportions.sum()
+    picks, numbers = rng.random(n_events), rng.random(n_events * p + -n_events * p % (2 * _PAIRS))
+    padded = [np.concatenate([a, np.zeros((*a.shape[:-1], -p % 4))], -1) for a in (means, roots)]
+    _draw(p, ends[:-1], *padded, picks, out=(numbers,))
+    return numbers[: n_events * p].reshape(n_events, p)

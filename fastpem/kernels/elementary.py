@@ -1,4 +1,4 @@
-"""`exp` and `log` on vectors, to about 1e-15."""
+"""`exp`, `log`, sine and cosine on vectors, to about 1e-15."""
 
 import math
 
@@ -33,6 +33,11 @@ def _economised(taylor: list[float], low: float, high: float, degree: int) -> tu
 # (exp(r) - 1) / r for |r| <= ln(2) / 2, and 2 atanh(s) / s in powers of s^2 for |s| < 0.172.
 _EXP_SERIES = _economised([1 / math.factorial(n + 1) for n in range(16)], -_LN2 / 2, _LN2 / 2, 9)
 _LOG_SERIES = _economised([2 / (2 * n + 1) for n in range(14)], 0.0, 0.0295, 7)
+# sin(x) / x and cos(x) in powers of x^2, for |x| <= pi / 2.
+_SINE_SERIES, _COSINE_SERIES = (
+    _economised([(-1) ** n / math.factorial(2 * n + odd) for n in range(14)], 0.0, 2.47, 8)
+    for odd in (1, 0)
+)
 
 # Adding this rounds a double to an integer n and leaves n + bias in its lowest bits.
 _ROUNDER = 1.5 * 2.0**_MANTISSA_BITS + _EXPONENT_BIAS
@@ -69,3 +74,11 @@ def log(x: Vector) -> Vector:
     exponent = biased - (2.0**_MANTISSA_BITS + _EXPONENT_BIAS)
     s = (mantissa - 1.0) / (mantissa + 1.0)
     return fma(exponent, _LN2, s * _polynomial(s * s, _LOG_SERIES))
+
+
+@inlined
+def sine_and_cosine(turns: Vector) -> tuple[Vector, Vector]:
+    """Of 2 pi times a number between -1/2 and 1/2, from those of half that angle."""
+    half = turns * math.pi
+    sine = half * _polynomial(half * half, _SINE_SERIES)
+    return 2.0 * sine * _polynomial(half * half, _COSINE_SERIES), fma(-2.0 * sine, sine, 1.0)

@@ -1,12 +1,12 @@
 """The plain M-step: each component's weighted moments, from sufficient statistics."""
 
 from fastpem.arrays import Floats
-from fastpem.kernels.jit import helper
+from fastpem.kernels.jit import cold
 
 _EMPTY = 1e-12  # A component with a smaller share keeps its place, and may fill again.
 
 
-@helper
+@cold
 def _scatter_about_means(
     second: Floats, first: Floats, means: Floats, count: float, covariance: Floats
 ) -> None:
@@ -23,7 +23,7 @@ def _scatter_about_means(
                 covariance[j, i] = covariance[i, j]
 
 
-@helper
+@cold
 def estimate(
     counts: Floats,
     first: Floats,

@@ -3,13 +3,14 @@
 Nothing uses `fastmath`: it would break tests for NaN, and let rounding depend on the build.
 """
 
+import gc
 import hashlib
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
@@ -18,16 +19,11 @@ from numba.core import event
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-from fastpem.kernels.tuning import Untuned
+from fastpem.kernels.tuning import FOR_SIZE, FOR_SPEED
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {
-    "nogil": True,
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-    "pipeline_class": Untuned,
-}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
 _CPU = (
     numba.config.CPU_NAME or get_host_cpu_name(),
@@ -37,26 +33,23 @@ _CPU = (
 _BUILD_DIGEST = hashlib.sha256(b"".join([*_SOURCES, repr(_CPU).encode()])).hexdigest()[:10]
 
 
-def helper(function: Function) -> Function:
-    """Compile a function that only kernels call.
+def _decorator(**options: Any) -> Callable[[Function], Function]:
+    """For functions that only kernels call.
 
-    Helpers borrow their arrays and cannot allocate, which keeps reference counting out of loops.
+    They are cached only as part of their callers. On its own, one would have a file for each
+    signature, which jobs that compile at the same time can mix up.
     """
-    return allocating(function, _nrt=False)
+    return numba.njit(no_cpython_wrapper=True, **options, **_OPTIONS)
 
 
-def inlined(function: Function) -> Function:
-    """Compile a helper that takes or returns vectors, which must stay in registers."""
-    return allocating(function, _nrt=False, forceinline=True)
+# These borrow their arrays and cannot allocate, which keeps reference counting out of loops.
+helper = _decorator(pipeline_class=FOR_SPEED, _nrt=False)
+inlined = _decorator(pipeline_class=FOR_SPEED, _nrt=False, forceinline=True)  # Of vectors.
+cold = _decorator(pipeline_class=FOR_SIZE, _nrt=False)  # Without loops that are worth vectorising.
 
-
-def allocating(function: Function, **options: bool) -> Function:
-    """Compile a helper that allocates.
-
-    It is cached only as part of its callers. On its own it would have a file for each signature,
-    which jobs that compile at the same time can mix up.
-    """
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **options, **_OPTIONS)(function))
+allocating = _decorator(pipeline_class=FOR_SPEED)
+cold_allocating = _decorator(pipeline_class=FOR_SIZE)
+parallel = _decorator(parallel=True)
 
 
 class Kernel:
@@ -72,9 +65,9 @@ class Kernel:
         # CPU in it, cold jobs on unlike nodes cannot race to one file and run each other's code.
         function.__qualname__ += f"_{_BUILD_DIGEST}"
         try:
-            self.compiled = numba.njit(cache=True, **_OPTIONS)(function)
+            self.compiled = numba.njit(cache=True, pipeline_class=FOR_SIZE, **_OPTIONS)(function)
         except RuntimeError:  # No cache folder is writable: compile in every process.
-            self.compiled = numba.njit(**_OPTIONS)(function)
+            self.compiled = numba.njit(pipeline_class=FOR_SIZE, **_OPTIONS)(function)
         self._is_loaded = False
 
     def __call__(self, *inputs: Any, out: tuple[np.ndarray, ...] = ()) -> Any:
@@ -83,7 +76,7 @@ class Kernel:
             with suppress(TypeError):
                 return self.compiled(*inputs, *out)
         numba.get_num_threads()  # Loads the threading layer, which cached code refers to.
-        with event.install_listener("numba:compile", _Notice()):
+        with event.install_listener("numba:compile", _Notice()), _no_garbage_collection():
             result = self.compiled(*map(_canonical, inputs), *out)
         self.compiled.disable_compile()
         self._is_loaded = True
@@ -100,6 +93,18 @@ def read_only(_: Any, arrays: Any) -> Any:
         return values[0]
 
     return flagged(arrays), generate
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """The compiler makes so many objects that collecting them slows it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _canonical(argument: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Vector: TypeAlias = Any  # Exists only in compiled code.
 Definition: TypeAlias = tuple[Any, Callable[..., Any]]  # An intrinsic's signature and generator.
@@ -68,54 +68,56 @@ def _lanewise(emit: Callable[..., Any], *operands: Any) -> Definition:
     return vector(*(vector if kind == vector else types.float64 for kind in operands)), generate
 
 
-def _overload_operator(operations: tuple[Any, ...], instruction: str) -> None:
-    @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Definition:
-        return _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b), left, right)
+def _define_operator(operation: Any, instruction: str) -> None:
+    def emit(builder: Any, *vectors: Any) -> Any:
+        return getattr(builder, instruction)(*vectors)
 
-    def choose(left: Any, right: Any) -> Any:
-        def implementation(left: Any, right: Any) -> Any:
-            return apply(left, right)
+    def result_type(left: Any, right: Any = None) -> Any:
+        operands = [left] if right is None else [left, right]
+        is_ours = any(isinstance(operand, _VectorType) for operand in operands)
+        return _lanewise(emit, *operands)[0] if is_ours else None
 
-        if isinstance(left, _VectorType) or isinstance(right, _VectorType):
-            return implementation
-        return None
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _lanewise(emit, *signature.args)[1](context, builder, signature, values)
 
-    for operation in operations:
-        overload(operation, jit_options={"forceinline": True})(choose)
-
-
-_overload_operator((operator.add, operator.iadd), "fadd")
-_overload_operator((operator.sub, operator.isub), "fsub")
-_overload_operator((operator.mul, operator.imul), "fmul")
-_overload_operator((operator.truediv,), "fdiv")
+    type_callable(operation)(lambda context: result_type)
+    vector, scalar = _VectorType, types.float64
+    for operands in ((vector,), (vector, vector), (vector, scalar), (scalar, vector)):
+        lower_builtin(operation, *operands)(generate)
 
 
-@intrinsic
-def _negated(_: Any, vector: Any) -> Definition:
-    return _lanewise(lambda builder, value: builder.fneg(value), vector)
+for _operation, _instruction in {
+    operator.add: "fadd",
+    operator.iadd: "fadd",
+    operator.sub: "fsub",
+    operator.mul: "fmul",
+    operator.imul: "fmul",
+    operator.truediv: "fdiv",
+    operator.neg: "fneg",
+}.items():
+    _define_operator(_operation, _instruction)
 
 
-@overload(operator.neg, jit_options={"forceinline": True})
-def _choose_negation(vector: Any) -> Any:
-    def implementation(vector: Any) -> Any:
-        return _negated(vector)
+def _builtin(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, *vectors: Any) -> Any:
+        kind = vectors[0].type
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(kind, [kind] * len(vectors)), f"{name}.v{kind.count}f64"
+        )
+        return builder.call(function, vectors)
 
-    return implementation if isinstance(vector, _VectorType) else None
+    return emit
 
 
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Definition:
     """a * b + c, in one instruction where the CPU has it."""
+    return _lanewise(_builtin("llvm.fmuladd"), a, b, c)
 
-    def emit(builder: Any, *vectors: Any) -> Any:
-        kind = vectors[0].type
-        function = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(kind, [kind] * 3), f"llvm.fmuladd.v{kind.count}f64"
-        )
-        return builder.call(function, vectors)
 
-    return _lanewise(emit, a, b, c)
+@intrinsic
+def sqrt(_: Any, vector: Any) -> Definition:
+    return _lanewise(_builtin("llvm.sqrt"), vector)
 
 
 @intrinsic
@@ -187,20 +189,34 @@ load_four, _ = _constructors(4)
 
 @intrinsic
 def load_column(_: Any, matrix: Any, index: Any) -> Definition:
-    """A vector down a column of a C-ordered matrix, from `matrix[index]` on."""
+    """A wide vector down a column of a C-ordered matrix, from `matrix[index]` on."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         first = _address(context, builder, signature, values, 1)
         shape = context.make_array(matrix)(context, builder, values[0]).shape
-        vector = ir.VectorType(ir.DoubleType(), LANES)(ir.Undefined)
-        for lane in range(LANES):
+        vector = ir.VectorType(ir.DoubleType(), WIDE)(ir.Undefined)
+        for lane in range(WIDE):
             offset = builder.mul(builder.extract_value(shape, 1), ir.IntType(64)(lane))
             value = builder.load(builder.gep(first, [offset]), align=8)
             scalar = builder.extract_element(value, ir.IntType(32)(0))
             vector = builder.insert_element(vector, scalar, ir.IntType(32)(lane))
         return vector
 
-    return _VectorType(LANES)(matrix, index), generate
+    return _VectorType(WIDE)(matrix, index), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Definition:
+    """Start to fetch a wide vector's worth of memory, which may lie beyond the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        line, flag = _address(context, builder, signature, values, 8), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [line.type, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for offset in range(WIDE // 8):  # For reading, into all caches, as data.
+            builder.call(function, [builder.gep(line, [flag(offset)]), flag(0), flag(3), flag(1)])
+
+    return types.none(array, index), generate
 
 
 @intrinsic

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.kernels.jit import allocating
+from fastpem.kernels.jit import cold_allocating
 
 ABSENT = np.empty(0)  # Stands for unit weights, or for no frozen background.
 
@@ -41,6 +41,14 @@ class Events(NamedTuple):
         return self._replace(
             columns=self.columns[columns], centre=self.centre[columns], scale=self.scale[columns]
         )
+
+    def every(self, step: int) -> "Events":
+        """Of so many events, the first."""
+        values, weights, log_background = (
+            np.ascontiguousarray(array[::step])
+            for array in (self.values, self.weights, self.log_background)
+        )
+        return self._replace(values=values, weights=weights, log_background=log_background)
 
     def standardised(self, rows: Integers | slice) -> Floats:
         """A copy of some rows, as a pass sees them."""
@@ -87,7 +95,7 @@ class Parameters(NamedTuple):
         return Parameters(*map(np.concatenate, zip(*batches, strict=True)))
 
 
-@allocating
+@cold_allocating
 def aligned_rows(n_rows: int, length: int) -> Floats:
     """Zeroed scratch rows on cache-line boundaries, padded so that they fall in different sets."""
     stride = length + 8

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.density import load_tile
-from fastpem.kernels.jit import allocating
+from fastpem.kernels.jit import cold_allocating
 from fastpem.kernels.lanes import WIDE, fill_wide, fma, load_wide, store, where_greater
 from fastpem.kernels.layout import Events, aligned_rows
 from fastpem.kernels.threads import Queue, ThreadedKernel, spread
@@ -13,7 +13,7 @@ _N_BLOCKS = 16
 _TILE_EVENTS = 128
 
 
-@allocating
+@cold_allocating
 def _magnitudes_share(
     queue: Queue, values: Floats, columns: Integers, centre: Floats, scale: Floats, reach: Floats
 ) -> None:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastpem.arrays import Floats
-from fastpem.kernels.jit import allocating, helper
+from fastpem.kernels.jit import cold, cold_allocating, helper
 from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 
 # No direction is narrower than this share of a component's own variances, so that a covariance
@@ -13,7 +13,7 @@ from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 _SMALLEST_RELATIVE_VARIANCE = 1e-12
 
 
-@helper
+@cold
 def matrix_cycles(covariances: Floats) -> float:
     """Roughly what it costs to factorise a batch."""
     return covariances.size * (10 + covariances.shape[2] / 4)
@@ -54,7 +54,7 @@ def invert_factor(factor: Floats, inverse: Floats) -> None:
             inverse[i, j] /= factor[i, i]
 
 
-@helper
+@cold
 def _whitener(covariance: Floats, scratch: Floats, whitener: Floats) -> float:
     """Write the inverse factor of twice the covariance. Returns the log-density at the mean."""
     n_rows, p = covariance.shape
@@ -74,7 +74,7 @@ def _whitener(covariance: Floats, scratch: Floats, whitener: Floats) -> float:
     return log_peak
 
 
-@allocating
+@cold_allocating
 def _factorise_share(
     queue: Queue,
     proportions: Floats,
@@ -105,7 +105,7 @@ def _factorise_share(
             log_heights[fit, n_components] = math.log(max(rest, 1e-16))
 
 
-@allocating
+@cold_allocating
 def factorise(
     n_threads: int, proportions: Floats, means: Floats, covariances: Floats
 ) -> tuple[Floats, Floats, Floats]:
@@ -128,7 +128,7 @@ def factorise(
     return factors
 
 
-@allocating
+@cold_allocating
 def _raise_to_floor(covariance: Floats, floor: Floats, unit: Floats, excess: Floats) -> None:
     """Replace a covariance by the likeliest one that is no narrower than diag(floor)."""
     p = len(floor)
@@ -140,7 +140,7 @@ def _raise_to_floor(covariance: Floats, floor: Floats, unit: Floats, excess: Flo
         unit[i] = math.sqrt(max(floor[i], _SMALLEST_RELATIVE_VARIANCE * abs(covariance[i, i])))
     for attempt in range(2):
         for i in range(p):
-            for j in range(p):
+            for j in range(i if attempt == 0 else 0, p):
                 excess[i, j] = covariance[i, j] / (unit[i] * unit[j]) - (i == j)
                 if not math.isfinite(excess[i, j]):
                     return  # The next pass finds no factor, and the fit is reported as failed.
@@ -155,7 +155,7 @@ def _raise_to_floor(covariance: Floats, floor: Floats, unit: Floats, excess: Flo
                     covariance[i, j] -= values[axis] * along
 
 
-@allocating
+@cold_allocating
 def _floor_share(queue: Queue, floors: Floats, covariances: Floats) -> None:
     _, n_matrices, n_rows, p = covariances.shape
     unit, excess = np.empty(p), np.empty((n_rows, p))

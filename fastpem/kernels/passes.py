@@ -22,7 +22,7 @@ from fastpem.kernels.density import (
     name_largest,
     share_out,
 )
-from fastpem.kernels.jit import allocating, helper
+from fastpem.kernels.jit import allocating, cold, cold_allocating, helper
 from fastpem.kernels.lanes import WIDE
 from fastpem.kernels.layout import Events, Parameters, aligned_rows
 from fastpem.kernels.matrices import factorise
@@ -113,13 +113,13 @@ def _pass_share(
                     responsibilities[event, k] = terms[k, event - start]
 
 
-@helper
+@cold
 def event_cycles(n_components: int, n_covariance_entries: int) -> float:
     """Roughly what a pass spends on one event."""
     return 8.0 * n_components + 0.25 * n_covariance_entries
 
 
-@allocating
+@cold_allocating
 def _cut_blocks(ranges: Integers, n_fits: int, n_events: int, cycles: float, most: int) -> Integers:
     """The blocks (fit, first row, end row) of all fits, in order."""
     shortest = max(2 * _TILE_EVENTS, int(_BLOCK_CYCLES / cycles))

@@ -117,8 +117,8 @@ def proximal_step(
 ) -> Parameters:
     """Shrink the plain estimates of a batch, whose fits saw the total weights `sizes`.
 
-    `floors` (fits or 1,) are smallest eigenvalues. The strengths of h1 are (p,), those of h2 (K, p),
-    and `n_pooled` has one entry per covariance matrix.
+    `floors` (fits or 1,) are smallest eigenvalues. The strengths of h1 are (p,), those of h2
+    (K, p), and `n_pooled` has one entry per covariance matrix.
     """
     means, covariances = current.means.copy(), estimates.covariances.copy()
     inputs = (

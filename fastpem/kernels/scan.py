@@ -8,7 +8,7 @@ import numpy as np
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.contrast import evidence
 from fastpem.kernels.density import copy_row
-from fastpem.kernels.jit import allocating, helper
+from fastpem.kernels.jit import allocating, cold, helper
 from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 
 _MOST_OVERLAP = 0.3  # Of two boxes that both count, as a share of their union.
@@ -63,7 +63,7 @@ def _box_evidence(count: float, expected: float, variance: float, modelled: floa
     return evidence(over_events, over_model, chance)
 
 
-@helper
+@cold
 def _are_alike(box: Floats, other: Floats) -> bool:
     height = max(min(box[3], other[3]) - max(box[2], other[2]), 0.0)
     width = max(min(box[5], other[5]) - max(box[4], other[4]), 0.0)
@@ -71,7 +71,7 @@ def _are_alike(box: Floats, other: Floats) -> bool:
     return height * width > _MOST_OVERLAP * (areas - height * width)
 
 
-@helper
+@cold
 def _keep_distinct(found: Floats, best: Floats) -> None:
     """Copy the best boxes (merit, excess, top, bottom, left, right) that differ from each other."""
     n_kept = 0

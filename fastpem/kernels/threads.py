@@ -16,7 +16,7 @@ from numba import get_num_threads, prange, types
 from numba.core import cgutils, imputils
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from fastpem.kernels.jit import Kernel, allocating
+from fastpem.kernels.jit import Kernel, cold_allocating, parallel
 from fastpem.kernels.lanes import Definition
 
 Queue: TypeAlias = Iterator[int]  # Yields each task's number to one of the threads that share it.
@@ -56,6 +56,7 @@ def _enter(_: Any, entry: Any, arguments: Any) -> Definition:
     return types.int64(types.int64, types.int64), generate
 
 
+@parallel
 def _in_parallel(n_workers: int, entry: int, arguments: int) -> int:
     n_failed = 0
     for _ in prange(n_workers):
@@ -63,13 +64,10 @@ def _in_parallel(n_workers: int, entry: int, arguments: int) -> int:
     return n_failed
 
 
-_driver = allocating(_in_parallel, parallel=True)
-
-
-@allocating
+@cold_allocating
 def _run(n_threads: int, n_tasks: int, cycles: float, entry: int, arguments: int) -> None:
     n_workers = min(n_tasks, n_threads) if cycles > _WORTH_THREADS else 1
-    if _driver(n_workers, entry, arguments) if n_workers > 1 else _enter(entry, arguments):
+    if _in_parallel(n_workers, entry, arguments) if n_workers > 1 else _enter(entry, arguments):
         raise MemoryError("A kernel could not allocate its scratch space.")
 
 
@@ -98,15 +96,16 @@ def spread(
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         context.add_linking_libs([callee.library, runner.library])
-        queue = cgutils.alloca_once_value(
-            builder, cgutils.pack_array(builder, [_INTEGER(0), values[2]])
-        )
+        counters = cgutils.pack_array(builder, [_INTEGER(0), values[2]])
+        queue = cgutils.alloca_once_value(builder, counters)
         given = zip(arguments, cgutils.unpack_tuple(builder, values[4]), strict=True)
         members = [queue, *(_borrowed(context, builder, *argument) for argument in given)]
         packed = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, members))
 
         entry = ir.Function(builder.module, _ENTRY, builder.module.get_unique_name("entry"))
         entry.linkage = "internal"
+        entry.attributes.add("noinline")
+        entry.attributes.add("optnone")  # Inlined here, the share would lose its own tuning.
         inner = ir.IRBuilder(entry.append_basic_block())
         unpacked = inner.load(inner.inttoptr(entry.args[0], packed.type))
         status, _ = context.call_internal_no_propagate(

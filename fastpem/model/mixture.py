@@ -13,7 +13,7 @@ from fastpem.events.columns import Variable
 from fastpem.events.scoring import for_each_event
 from fastpem.events.tables import EventsLike
 from fastpem.kernels import passes
-from fastpem.kernels.draws import shape_events
+from fastpem.kernels.draws import draw_events
 from fastpem.kernels.layout import Events, Parameters
 from fastpem.model.forms import Form, full_matrices, simplest_form
 
@@ -115,11 +115,7 @@ class Mixture:
     def sample(self, n_events: int, *, rng: RandomSource = None) -> Floats:
         """Draw events, in random order: (n_events, p)."""
         generator = np.random.default_rng(rng)
-        uniforms = generator.random(n_events)
-        events = generator.standard_normal((n_events, self.means.shape[1]))
-        ends = self.proportions.cumsum()
-        shape_events(ends / ends[-1], self.means, self._roots, uniforms, out=(events,))
-        return events
+        return draw_events(self.proportions, self.means, self._roots, n_events, generator)
 
     def _for_each(self, function: Callable[[Floats], Any], events: EventsLike) -> Any:
         return for_each_event(function, events, self.variables, self.means.shape[1])

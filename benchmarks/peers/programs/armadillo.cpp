@@ -34,7 +34,7 @@ void answer(const std::string& task, const arma::mat& events, const Covariances&
     seconds += clock.toc();
     if (fitted) best = std::max(best, model.sum_log_p(events));
   }
-  printf("%.9f %.15e %.9e\n", seconds, best, model.hefts.n_elem ? model.hefts.min() : 0.0);
+  printf("%.9f %.15e %.9e %d\n", seconds, best, k == model.n_gaus() ? model.hefts.min() : 0.0, int(k));
   fflush(stdout);
 }
 

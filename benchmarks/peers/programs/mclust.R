@@ -55,7 +55,8 @@ while (length(line <- readLines(requests, 1))) {
       sample = list(sim(model, mixture, n)))
     seconds <- as.numeric(Sys.time() - started, units = "secs")
     likelihood <- if (is.null(result$loglik) || is.na(result$loglik)) NaN else result$loglik
-    cat(sprintf("%.9f %.15e %.9e\n", seconds, likelihood, min(result$parameters$pro, 1)))
+    shares <- result$parameters$pro
+    cat(sprintf("%.9f %.15e %.9e %d\n", seconds, likelihood, min(shares, 1, na.rm = TRUE), length(shares)))
     flush(stdout())
   })
 }

@@ -37,8 +37,8 @@ def answer(make, events, task, form, k, iterations, tol, starts):
 
     model = make(k, covariance_type=form, tol=0, reg_covar=0, max_iter=iterations, **given)
     if task != "passes":
-        model.max_iter = 0
-        model.fit(events[: 10 * k])
+        model.max_iter, model.reg_covar = 1, 1e-6  # Only a fit makes a model that can score.
+        model.fit(events[:20_000])
     call = {
         "passes": lambda: model.fit(events).weights_,
         "logpdf": lambda: np.asarray(model.score_samples(events)),
@@ -57,7 +57,7 @@ def serve(make, precision):
         effort = int(iterations), float(tol), int(starts)
         seconds, model = answer(make, events, task, form, int(k), *effort)
         log_likelihood = np.asarray(model.score_samples(events), dtype=float).sum()
-        print(seconds, log_likelihood, np.min(model.weights_), flush=True)
+        print(seconds, log_likelihood, np.min(model.weights_), len(model.weights_), flush=True)
 
 
 if __name__ == "__main__":
