@@ -8,7 +8,7 @@ import numpy as np
 from fastpem.arrays import Flags, Floats, Integers, rows_of
 from fastpem.fitting.likelihood import Likelihood, OneSample
 from fastpem.fitting.maximise import Constraint, Floor
-from fastpem.kernels.bursts import burst
+from fastpem.kernels.bursts import burst, parts
 from fastpem.kernels.course import Record, review
 from fastpem.kernels.layout import Parameters
 from fastpem.progress import OnPass, unwatched
@@ -69,10 +69,10 @@ def run_em(
     while len(fits) and n_done < stopping.max_iter:
         if n_done == record.history.shape[1]:
             record = record._replace(history=np.hstack([record.history] * 2))
-        if isinstance(likelihood, OneSample) and isinstance(constraint, Floor):
+        if isinstance(likelihood, OneSample) and isinstance(constraint, Floor) and all(parts()):
             room = min(rules[0], record.history.shape[1]) - n_done
             inputs = *likelihood.events, constraint.variances[None], fits, *trial
-            n_steps, fits, *aims = burst(room, *rules, *inputs, out=(record,))
+            n_steps, fits, *aims = burst(parts(), room, *rules, *inputs, out=(record,))
             trial = Parameters(*aims)
         else:
             n_steps, sums = 1, likelihood.statistics(trial, fits)

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.course import Record, review
-from fastpem.kernels.jit import read_only
+from fastpem.kernels.jit import call_at
 from fastpem.kernels.layout import ABSENT
 from fastpem.kernels.matrices import matrix_cycles, raise_to_floors
 from fastpem.kernels.passes import ALL_ROWS, event_cycles, sweep
@@ -15,9 +15,15 @@ _BURST_CYCLES = 2e8  # Ctrl-C and the progress bar wait for a burst.
 _sweep, _review, _raise_to_floors = sweep.compiled, review.compiled, raise_to_floors.compiled
 
 
+def parts() -> tuple[int, int, int]:
+    """The `addresses` for a burst. One is 0 until its kernel has run."""
+    return sweep.address, review.address, raise_to_floors.address
+
+
 @ThreadedKernel
 def burst(
     n_threads: int,
+    addresses: tuple[int, int, int],
     n_steps: int,
     max_iter: int,
     tol: float,
@@ -43,9 +49,11 @@ def burst(
     n_done = 0
     while n_done < min(n_steps, _BURST_CYCLES / cycles) and len(fits):
         trials = proportions, means, covariances
-        sums = read_only(_sweep(n_threads, True, ALL_ROWS, *events, *trials, *no_scores))
-        aims = _review(max_iter, tol, rival, fits, *trials, *sums, ABSENT, record)
-        _raise_to_floors(n_threads, floors, aims[3])
-        fits, proportions, means, covariances = read_only(aims)
+        to_sweep = (n_threads, True, ALL_ROWS, *events, *trials, *no_scores)
+        sums = call_at(addresses[0], _sweep, to_sweep)
+        to_review = max_iter, tol, rival, fits, *trials, *sums, ABSENT, record
+        aims = call_at(addresses[1], _review, to_review)
+        call_at(addresses[2], _raise_to_floors, (n_threads, floors, aims[3]))
+        fits, proportions, means, covariances = aims
         n_done += 1
     return n_done, fits, proportions, means, covariances

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.kernels.elementary import exp, log
+from fastpem.kernels.elementary import NEAR_UNDERFLOW, exp, log
 from fastpem.kernels.jit import allocating, helper, inlined
 from fastpem.kernels.lanes import LANES, Vector, fill, fma, load, store, total
 from fastpem.kernels.layout import aligned_rows
@@ -179,7 +179,7 @@ def _contrast_share(
         for place in range(n_events, size):
             window[_RATIO, place] = window[_ODDS, place] = window[_LABEL, place] = 0.0
         for at in range(0, size, LANES):
-            store(window, (_RATIO, at), exp(load(window, (_RATIO, at))))
+            store(window, (_RATIO, at), exp(load(window, (_RATIO, at)), NEAR_UNDERFLOW))
         over_events, amplitude, rate = _fit_amplitude(
             window, size, amplitudes[index], residuals[index], information
         )

@@ -16,7 +16,7 @@ from fastpem.kernels.acceleration import (
 )
 from fastpem.kernels.density import copy_row
 from fastpem.kernels.estimates import estimate
-from fastpem.kernels.jit import Kernel, cold, read_only
+from fastpem.kernels.jit import Kernel, cold
 from fastpem.kernels.layout import aligned_rows
 
 _SHORTEST_WINDOW = 5
@@ -167,7 +167,7 @@ def review(
             own = nexts[0][n_going], nexts[1][n_going], nexts[2][n_going]
             estimate(counts[place], first[place], second[place], *own)
             precisions_of(own[0], own[2], scratch[-1])
-            _pack(read_only(flat_nexts), n_fits, n_going, plain)
+            _pack(flat_nexts, n_fits, n_going, plain)
             for at in range(n_numbers):
                 step[at] = plain[at] - (aim[at] if n_steps > 1 else best[at])
         copy_row(plain, aim)

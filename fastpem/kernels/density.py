@@ -156,12 +156,13 @@ def name_largest(terms: Floats, size: int, largest: Floats, labels: Integers) ->
 
 
 @helper
-def exponentiate(terms: Floats, size: int, largest: Floats, sums: Floats) -> None:
+def exponentiate(terms: Floats, size: int, lowest: float, largest: Floats, sums: Floats) -> None:
     """Turn log-terms into terms over each event's largest, and write their sums."""
     # Short loops, one after another, let the CPU overlap the long chains of exp.
     for k in range(len(terms)):
         for at in range(0, size, WIDE):
-            store(terms, (k, at), exp(load_wide(terms, (k, at)) - load_wide(largest, (at,))))
+            log_ratio = load_wide(terms, (k, at)) - load_wide(largest, (at,))
+            store(terms, (k, at), exp(log_ratio, lowest))
     for at in range(0, size, WIDE):
         density = load_wide(terms, (0, at))
         for k in range(1, len(terms)):

@@ -21,7 +21,7 @@ _MANTISSA_BITS = 52
 _EXPONENT_BIAS = 1023
 
 # Results under exp(-300) become 0, so that no later product is a slow subnormal number.
-_NEGLIGIBLE = -300.0
+NEAR_UNDERFLOW = -300.0
 
 
 def _economised(taylor: list[float], low: float, high: float, degree: int) -> tuple[float, ...]:
@@ -56,13 +56,13 @@ def _polynomial(x: Vector, coefficients: tuple[float, ...]) -> Vector:
 
 
 @inlined
-def exp(x: Vector) -> Vector:
-    """e^x for x < 700, as 2^n e^r with a small r."""
+def exp(x: Vector, lowest: float) -> Vector:
+    """e^x for x < 700, as 2^n e^r with a small r, or 0 unless x is above `lowest`."""
     rounded = fma(x, 1 / _LN2, _ROUNDER)
     rest = fma(rounded - _ROUNDER, -_LN2, x)
     power_of_two = shift_bits_left(rounded, _MANTISSA_BITS)
     value = fma(_polynomial(rest, _EXP_SERIES), rest, 1.0) * power_of_two
-    return where_greater(x, _NEGLIGIBLE, value, 0.0)
+    return where_greater(x, lowest, value, 0.0)
 
 
 @inlined

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from llvmlite.binding import get_host_cpu_name
-from numba.core import event
+from numba.core import cgutils, event
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
@@ -68,10 +68,10 @@ class Kernel:
             self.compiled = numba.njit(cache=True, pipeline_class=FOR_SIZE, **_OPTIONS)(function)
         except RuntimeError:  # No cache folder is writable: compile in every process.
             self.compiled = numba.njit(pipeline_class=FOR_SIZE, **_OPTIONS)(function)
-        self._is_loaded = False
+        self.address = 0  # Of its machine code, once it has run.
 
     def __call__(self, *inputs: Any, out: tuple[np.ndarray, ...] = ()) -> Any:
-        if self._is_loaded:
+        if self.address:
             # It fails if an input is not C-ordered. Checking first would cost more than the call.
             with suppress(TypeError):
                 return self.compiled(*inputs, *out)
@@ -79,20 +79,27 @@ class Kernel:
         with event.install_listener("numba:compile", _Notice()), _no_garbage_collection():
             result = self.compiled(*map(_canonical, inputs), *out)
         self.compiled.disable_compile()
-        self._is_loaded = True
+        (loaded,) = self.compiled.overloads.values()
+        self.address = loaded.library.get_pointer_to_function(loaded.fndesc.llvm_func_name)
         return result
 
 
 @intrinsic
-def read_only(_: Any, arrays: Any) -> Any:
-    """A tuple of arrays as a kernel takes them, so that one kernel can call another."""
-    flagged = numba.types.Tuple([array.copy(readonly=True) for array in arrays])
+def call_at(_: Any, address: Any, compiled: Any, arguments: Any) -> Any:
+    """Call a kernel from another by its `address`. Called by name, it would be compiled again."""
+    (callee,) = compiled.dispatcher.nopython_signatures
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        context.nrt.incref(builder, flagged, values[0])
-        return values[0]
+        convention, types = context.call_conv, (callee.return_type, callee.args)
+        function = builder.inttoptr(values[0], convention.get_function_type(*types).as_pointer())
+        given = zip(cgutils.unpack_tuple(builder, values[2]), arguments, callee.args, strict=True)
+        cast = [context.cast(builder, *argument) for argument in given]
+        status, result = convention.call_function(builder, function, *types, cast)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return result
 
-    return flagged(arrays), generate
+    return callee.return_type(address, compiled, arguments), generate
 
 
 @contextmanager

@@ -5,7 +5,9 @@ enough to keep the digits of a narrow, distant component, and the other needs no
 Variables go in pairs, i and i + 1, whose r d are the two rows of `offsets`.
 """
 
-from fastpem.arrays import Floats
+import numpy as np
+
+from fastpem.arrays import Floats, Integers
 from fastpem.kernels.jit import helper, inlined
 from fastpem.kernels.lanes import (
     DOUBLE,
@@ -85,7 +87,7 @@ def _add_off_diagonal(tile: Floats, size: int, i: int, offsets: Floats, second: 
 
 
 @helper
-def add_moments(
+def _add_components(
     tile: Floats,
     size: int,
     shares: Floats,
@@ -94,7 +96,6 @@ def add_moments(
     first: Floats,
     second: Floats,
 ) -> None:
-    """Add a tile's r d to `first`, and the lower triangle or diagonal of r d x' to `second`."""
     n_components, p = means.shape
     is_diagonal, is_tied = second.shape[1] == 1, len(second) < n_components
     for i in range(0, p, 2):
@@ -108,3 +109,58 @@ def add_moments(
                 matrix[0 if is_diagonal else j, j] += r_d_x
             if not is_diagonal and (not is_tied or k == n_components - 1):
                 _add_off_diagonal(tile, size, i, offsets, matrix)
+
+
+@helper
+def _gather_members(
+    tile: Floats, size: int, shares: Floats, most: float, members: Floats, places: Integers
+) -> int:
+    """Copy the events whose share is not 0, with those shares in the last row.
+
+    Returns their number, rounded up to whole vectors, or -1 if they are over a fraction `most`.
+    """
+    n_members = 0
+    for start in range(0, size, WIDE):
+        for event in range(start, start + WIDE):
+            places[np.uintp(n_members)] = event  # Unsigned indices need no test of their sign.
+            n_members += shares[np.uintp(event)] != 0.0
+        if n_members > most * (start + 2 * WIDE):
+            return -1
+    for j in range(len(members)):
+        source = tile[j] if j < len(members) - 1 else shares
+        for member in range(n_members):
+            members[j, member] = source[np.uintp(places[member])]
+    padded = (n_members + WIDE - 1) // WIDE * WIDE
+    for member in range(n_members, padded):
+        members[-1, member] = 0.0
+    return padded
+
+
+@helper
+def add_moments(
+    tile: Floats,
+    size: int,
+    shares: Floats,
+    means: Floats,
+    offsets: Floats,
+    members: Floats,
+    places: Integers,
+    first: Floats,
+    second: Floats,
+) -> None:
+    """Add a tile's r d to `first`, and the lower triangle or diagonal of r d x' to `second`.
+
+    A component that stands apart has no share in most events, and reads only the others.
+    """
+    n_components, p = means.shape
+    cycles = 0.4 * p + 0.08 * p * (second.shape[1] - 1)  # For one event and one component.
+    if len(second) < n_components or cycles < 3:
+        _add_components(tile, size, shares, means, offsets, first, second)
+        return
+    worth_gathering = (cycles - 1.5) / (1.3 * cycles + p)
+    for k in range(n_components):
+        own = slice(k, k + 1)
+        n_members = _gather_members(tile, size, shares[k], worth_gathering, members, places)
+        events = (tile, size, shares[own]) if n_members < 0 else (members, n_members, members[-1:])
+        if n_members:
+            _add_components(*events, means[own], offsets, first[own], second[own])

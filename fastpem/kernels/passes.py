@@ -22,6 +22,7 @@ from fastpem.kernels.density import (
     name_largest,
     share_out,
 )
+from fastpem.kernels.elementary import NEAR_UNDERFLOW
 from fastpem.kernels.jit import allocating, cold, cold_allocating, helper
 from fastpem.kernels.lanes import WIDE
 from fastpem.kernels.layout import Events, Parameters, aligned_rows
@@ -32,6 +33,7 @@ from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 ALL_ROWS = np.empty((0, 2), dtype=np.int64)
 
 _TILE_EVENTS = 384  # Long rows spread the cost of summing lanes, which matters more than the cache.
+_BELOW_ROUNDING = -42.0  # A term this much below the largest, in its log, changes no sum.
 _BLOCK_CYCLES = 1e5
 _MOST_BLOCKS = 256
 _MOST_PARTIAL_SUMS = 2**20  # Of one fit: 8 MB.
@@ -78,9 +80,11 @@ def _pass_share(
     n_terms = n_components + (len(log_background) > 0)
     tile = aligned_rows(p + 1, length)
     scratch = aligned_rows(2, max(length, (p + 1) * WIDE))
+    members = aligned_rows(p + 1, length), np.empty(length, dtype=np.int64)
     per_event = aligned_rows(n_terms + 3, length)
     terms, tile_weights = per_event[:n_terms], per_event[n_terms]
     largest, sums = per_event[n_terms + 1], per_event[n_terms + 2]
+    lowest = NEAR_UNDERFLOW if len(responsibilities) else _BELOW_ROUNDING
     one_by_one = len(weights) + len(log_densities) > 0
 
     for block in queue:
@@ -99,7 +103,7 @@ def _pass_share(
                 continue
 
             load_row(weights[rows], 0.0 if len(weights) else 1.0, n_events, size, tile_weights)
-            exponentiate(terms, size, largest, sums)
+            exponentiate(terms, size, lowest, largest, sums)
             value = log_likelihood_of(size, tile_weights, sums, one_by_one, largest)
             log_likelihood[block] += value
             if len(log_densities):
@@ -107,7 +111,8 @@ def _pass_share(
             if len(first) or len(responsibilities):
                 share_out(terms, size, tile_weights, sums, counts[block])
             if len(first):
-                add_moments(tile, size, terms, means[fit], scratch, first[block], second[block])
+                moments = first[block], second[block]
+                add_moments(tile, size, terms, means[fit], scratch, *members, *moments)
             for event in range(start, min(start + n_events, len(responsibilities))):
                 for k in range(n_components):
                     responsibilities[event, k] = terms[k, event - start]

@@ -31,7 +31,7 @@ def one_step(events, start):
 def exp_and_log(x):
     exps, logs = np.empty_like(x), np.empty_like(x)
     for at in range(0, len(x), lanes.WIDE):
-        lanes.store(exps, (at,), elementary.exp(lanes.load_wide(x, (at,))))
+        lanes.store(exps, (at,), elementary.exp(lanes.load_wide(x, (at,)), -300.0))
         lanes.store(logs, (at,), elementary.log(lanes.load_wide(x, (at,))))
     return exps, logs
 
