@@ -40,7 +40,7 @@ class Timings(NamedTuple):
 
 
 def time_cell(cell, peers, folder, seed, patience):
-    """A peer is stopped once it has taken `patience` times as long as fastpem."""
+    """A peer may take a multiple of fastpem's time or some seconds: `patience` has both."""
     # To choose among 1 to 12 components, the truth has 8.
     n_true = math.ceil(2 * cell.n_components / 3) if cell.task == "select" else cell.n_components
     shape = cell.n_events, cell.p
@@ -50,8 +50,8 @@ def time_cell(cell, peers, folder, seed, patience):
     write_job(folder, events, start)
     call = _our_call(cell, events, start)
     _timed(call)  # Loads the kernels.
-    ours = best_of_several(lambda: _timed(call), seconds=3.0)
-    limit = patience * ours.seconds
+    ours = best_of_several(lambda: _timed(call), seconds=2.0)
+    limit = max(patience[0] * ours.seconds, patience[1])
     return Timings(
         ours, {peer.name: _runs(cell, peer, ours, limit) for peer in peers if _can(peer, cell)}
     )

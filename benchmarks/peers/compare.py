@@ -16,12 +16,12 @@ from benchmarks.peers.cells import AS_GOOD, counts_against_us, is_sound, lead, t
 from benchmarks.peers.peer import start_peers
 from benchmarks.studies.common import print_row
 
-# The jobs of each part, and how many times fastpem's time a peer may take.
+# The jobs of each part, and a peer's limit: so many times fastpem's time, or so many seconds.
 PARTS = {
-    "passes": (grid.passes, 150),
-    "scoring": (grid.scoring, 200),
-    "grid": (grid.grid, 20),
-    "selection": (grid.selection, 400),
+    "passes": (grid.passes, (25, 30)),
+    "scoring": (grid.scoring, (25, 5)),
+    "grid": (grid.grid, (6, 2)),
+    "selection": (grid.selection, (150, 0)),
 }
 
 

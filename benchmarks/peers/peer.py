@@ -2,7 +2,8 @@
 
 A request is a line of "task form events variables components iterations tol starts", about the
 float64 files that `write_job` leaves in the process's folder. A tolerance is per event, and 0
-means the peer's defaults. The answer has the first four fields of a `Run`.
+means the peer's defaults. The answer is a line with the seconds, and one with the next three
+fields of a `Run`.
 """
 
 import math
@@ -33,7 +34,7 @@ def write_job(folder, events, mixture):
         getattr(mixture, name).tofile(folder / name)
 
 
-def best_of_several(run, seconds=1.0):
+def best_of_several(run, seconds=0.5):
     """The fastest of up to 25 runs, for as long as they fit in so many seconds."""
     runs = [run()]
     while len(runs) < 25 and sum(r.seconds for r in runs) + runs[-1].seconds < seconds:
@@ -65,12 +66,11 @@ class Peer:
         )
         self._process.stdin.write(" ".join(map(str, request)).encode() + b"\n")
         self._process.stdin.flush()
-        # Scoring the result is not timed either, and takes at most as long as the request.
-        patience = _START_UP + limit * (1.05 if request[0] == "select" else 2)
-        if not select.select([self._process.stdout], [], [], patience)[0]:
+        if not select.select([self._process.stdout], [], [], _START_UP + limit)[0]:
             self.close()
             return Run(limit, cut_short=True)
-        if not (words := self._process.stdout.readline().split()):
+        words = b"".join(self._process.stdout.readline() for _ in range(2)).split()
+        if len(words) != 4:
             raise RuntimeError(f"{self.name} failed on {request}.")
         return Run(*map(float, words))
 

@@ -15,6 +15,7 @@ from fastpem.model.structure import Structure
 
 # In units of the pull of a variable that is pure noise.
 _PATH = 0.35 * 1.3 ** np.arange(24)
+_SETTLED = 1e-4  # Log-likelihood per event. A structure shows long before its fit converges.
 _PATIENCE = 3  # New structures in a row that are worse than the best one.
 
 
@@ -40,9 +41,10 @@ def fit_path(problem: Problem, starts: Parameters, active: Structure) -> Iterato
     best = _refit(problem, active, active.embed(starts.take([0])), NO_PENALTY)
     yield best
     seen, n_worse = {active.key}, 0
+    loose = problem.rough._replace(tol=max(problem.rough.tol, _SETTLED * problem.size))
     for level in _PATH:
         strengths = _strengths(form, level, problem.size / n_components)
-        starts = _best_first(problem, problem.solve(starts, active, strengths, problem.rough))
+        starts = _best_first(problem, problem.solve(starts, active, strengths, loose))
         leader = starts.take([0])
         structure = active.as_shrunk(leader)
         if structure.key not in seen:

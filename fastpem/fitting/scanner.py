@@ -12,6 +12,7 @@ from fastpem.fitting.bumps import Bumps, best_of_each
 from fastpem.kernels import passes
 from fastpem.kernels.cuts import add_cuts
 from fastpem.kernels.layout import Events
+from fastpem.kernels.lookup import count_up_to
 from fastpem.kernels.scan import Grid, best_boxes
 from fastpem.model.mixture import Mixture
 
@@ -78,7 +79,7 @@ class Scanner:
             self._grids[2] = self._grid(pairs, n_cells, n_cells, chances)
 
     def cell_of(self, variable: int, scores: Floats) -> Integers:
-        return np.searchsorted(self.edges[variable, 1:-1], scores, side="right")
+        return count_up_to(self.edges[variable, 1:-1], scores)
 
     def starts(self, labels: Flags, scales: Floats) -> list[Bumps]:
         """Bumps on the best boxes of each split: one batch for each number of variables.

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
+from fastpem.kernels.density import copy_row
 from fastpem.kernels.elementary import NEAR_UNDERFLOW, exp, log
 from fastpem.kernels.jit import allocating, helper, inlined
 from fastpem.kernels.lanes import LANES, Vector, fill, fma, load, store, total
@@ -18,7 +19,7 @@ from fastpem.kernels.layout import aligned_rows
 from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 from fastpem.kernels.windows import Gathered
 
-_RATIO, _ODDS, _LABEL = range(3)  # The rows of a window's scratch array.
+_RATIO, _ODDS, _LABEL, _EVENT = range(4)  # The rows of a window's scratch array.
 _LARGEST_LOG_RATIO = 50.0
 _MOST_STEPS = 8
 _NEGLIGIBLE_SHARE = 0.01  # Of the window's typical signal probability.
@@ -118,6 +119,14 @@ def _fit_amplitude(
     return max(2 * (gain - without), 0.0), amplitude, math.exp(t)
 
 
+@inlined
+def _add_powers(sums: Floats, first: int, end: int, j: int, term: Vector, x: Vector) -> None:
+    """Add term, term x, term x^2 and so on to some rows."""
+    for row in range(first, end):
+        store(sums, (row, j), load(sums, (row, j)) + term)
+        term *= x
+
+
 @helper
 def _add_moments(
     window: Floats, rows: Integers, scores: Floats, amplitude: float, rate: float, sums: Floats
@@ -135,14 +144,13 @@ def _add_moments(
         share, chance = excess / (1.0 + excess), odds / (1.0 + odds)
         residual, variance = share * (label - chance), share**2 * chance / (1.0 + odds)
         n_signal += share * label
-        for j in range(scores.shape[1]):
-            x = scores[rows[place], j]
-            for power in range(3):
-                sums[power, j] += residual * x**power
-            for power in range(5):
-                sums[3 + power, j] += variance * x**power
-            sums[8, j] += share * label * x
-            sums[9, j] += share * label * x * x
+        event = window[_EVENT, : scores.shape[1]]
+        copy_row(scores[rows[place]], event)
+        for j in range(0, len(event), LANES):
+            x = load(window, (_EVENT, j))
+            _add_powers(sums, 0, 3, j, fill(residual), x)
+            _add_powers(sums, 3, 8, j, fill(variance), x)
+            _add_powers(sums, 8, 10, j, share * label * x, x)
     for j in range(scores.shape[1]):
         sums[8, j] /= n_signal
         sums[9, j] /= n_signal
@@ -164,10 +172,10 @@ def _contrast_share(
     deviances: Floats,
     moments: Floats,
 ) -> None:
-    longest = 0
+    longest = scores.shape[1]
     for index in range(len(bounds)):
         longest = max(longest, bounds[index, 2] - bounds[index, 0])
-    window = aligned_rows(3, longest // LANES * LANES + LANES)
+    window = aligned_rows(4, longest // LANES * LANES + LANES)
     for index in queue:
         first, n_events = bounds[index, 0], bounds[index, 2] - bounds[index, 0]
         size = (n_events + LANES - 1) // LANES * LANES
@@ -212,8 +220,8 @@ def contrast(
     """
     n_windows, p = len(windows.bounds), scores.shape[1]
     n_summed = p if windows.values.shape[1] < p else 0
-    result = Contrast(np.empty(n_windows), np.zeros((n_windows, 10, n_summed)))
+    result = Contrast(np.empty(n_windows), np.zeros((n_windows, 10, n_summed + -n_summed % LANES)))
     per_place = (windows.bounds, windows.rows, log_bump, log_background)
     inputs = (*per_place, odds, scores, amplitudes, over_model, residuals, float(information))
     _contrast(n_windows, 40 * len(windows.rows), *inputs, out=result)
-    return result
+    return result._replace(moments=result.moments[..., :n_summed])

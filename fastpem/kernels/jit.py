@@ -8,7 +8,7 @@ import hashlib
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -71,13 +71,12 @@ class Kernel:
         self.address = 0  # Of its machine code, once it has run.
 
     def __call__(self, *inputs: Any, out: tuple[np.ndarray, ...] = ()) -> Any:
+        arguments = (*map(_canonical, inputs), *out)
         if self.address:
-            # It fails if an input is not C-ordered. Checking first would cost more than the call.
-            with suppress(TypeError):
-                return self.compiled(*inputs, *out)
+            return self.compiled(*arguments)
         numba.get_num_threads()  # Loads the threading layer, which cached code refers to.
         with event.install_listener("numba:compile", _Notice()), _no_garbage_collection():
-            result = self.compiled(*map(_canonical, inputs), *out)
+            result = self.compiled(*arguments)
         self.compiled.disable_compile()
         (loaded,) = self.compiled.overloads.values()
         self.address = loaded.library.get_pointer_to_function(loaded.fndesc.llvm_func_name)
@@ -117,8 +116,9 @@ def _no_garbage_collection() -> Iterator[None]:
 def _canonical(argument: Any) -> Any:
     if not isinstance(argument, np.ndarray):
         return argument
-    view = np.require(argument, requirements=["C", "A", "E"]).view()
-    view.setflags(write=False)
+    flags = argument.flags
+    view = argument.view() if flags.c_contiguous and flags.aligned else argument.copy()
+    view.setflags(False)
     return view
 
 

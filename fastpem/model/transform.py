@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from fastpem.arrays import Flags, Floats, Integers
+from fastpem.kernels.lookup import count_up_to
 
 TransformName: TypeAlias = Literal["normal_scores", "standardize"]
 
@@ -92,12 +93,12 @@ class NormalScores:
         return scores
 
     def inverse(self, scores: Floats) -> Floats:
-        corners = np.column_stack([self.below, self.above]).ravel()
-        return (
-            np.interp(scores, corners, self.knots.repeat(2))
-            - np.expm1(np.maximum(corners[0] - scores, 0)) / self.slopes[0]
-            + np.expm1(np.maximum(scores - corners[-1], 0)) / self.slopes[-1]
-        )
+        corner = count_up_to(np.column_stack([self.below, self.above]).ravel(), scores)
+        piece, knot = corner // 2, np.maximum(corner - 1, 0) // 2
+        rise = scores - np.where(corner == 0, self.below[0], self.above[knot])
+        in_tail = np.flatnonzero((corner == 0) | (piece == len(self.knots)))
+        rise[in_tail] = np.copysign(np.expm1(np.abs(rise[in_tail])), rise[in_tail])
+        return self.knots[knot] + np.where(corner % 2, 0.0, rise / self.slopes[piece])
 
     def log_slope(self, values: Floats) -> Floats:
         """At a tied value, what turns the density of its median score into a probability."""
@@ -124,7 +125,7 @@ class NormalScores:
         )
 
     def _locate(self, values: Floats) -> tuple[Integers, Integers, Floats, Flags]:
-        piece = np.searchsorted(self.knots, values, side="right")
+        piece = count_up_to(self.knots, values)
         knot = np.maximum(piece - 1, 0)
         rise = self.slopes[piece] * (values - self.knots[knot])
         return piece, knot, rise, (piece == 0) | (piece == len(self.knots))
@@ -201,7 +202,7 @@ class Transform:
     def log_jacobian(self, values: Floats) -> Floats:
         total = np.zeros(len(values))
         for mapping, column in zip(self.maps, values.T, strict=True):
-            total += mapping.log_slope(column)
+            total += mapping.log_slope(np.ascontiguousarray(column))
         return total
 
     def on_columns(self, columns: Integers) -> "Transform":

@@ -32,9 +32,10 @@ void answer(const std::string& task, const arma::mat& events, const Covariances&
     if (task == "predict") labels = model.assign(events, arma::prob_dist);
     if (task == "sample") values = model.generate(events.n_cols);
     seconds += clock.toc();
+    if (start == starts - 1) std::cout << seconds << std::endl;
     if (fitted) best = std::max(best, model.sum_log_p(events));
   }
-  printf("%.9f %.15e %.9e %d\n", seconds, best, k == model.n_gaus() ? model.hefts.min() : 0.0, int(k));
+  printf("%.15e %.9e %d\n", best, k == model.n_gaus() ? model.hefts.min() : 0.0, int(k));
   fflush(stdout);
 }
 

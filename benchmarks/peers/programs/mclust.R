@@ -56,7 +56,7 @@ while (length(line <- readLines(requests, 1))) {
     seconds <- as.numeric(Sys.time() - started, units = "secs")
     likelihood <- if (is.null(result$loglik) || is.na(result$loglik)) NaN else result$loglik
     shares <- result$parameters$pro
-    cat(sprintf("%.9f %.15e %.9e %d\n", seconds, likelihood, min(shares, 1, na.rm = TRUE), length(shares)))
+    cat(sprintf("%.9f\n%.15e %.9e %d\n", seconds, likelihood, min(shares, 1, na.rm = TRUE), length(shares)))
     flush(stdout())
   })
 }

@@ -56,8 +56,9 @@ def serve(make, precision):
         events = np.fromfile("events").reshape(int(n), int(p)).astype(precision)
         effort = int(iterations), float(tol), int(starts)
         seconds, model = answer(make, events, task, form, int(k), *effort)
+        print(seconds, flush=True)
         log_likelihood = np.asarray(model.score_samples(events), dtype=float).sum()
-        print(seconds, log_likelihood, np.min(model.weights_), len(model.weights_), flush=True)
+        print(log_likelihood, np.min(model.weights_), len(model.weights_), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,35 @@
+"""Binary search without branches, which NumPy's would mispredict."""
+
+import numpy as np
+
+from fastpem.arrays import Floats, Integers
+from fastpem.kernels.jit import helper
+from fastpem.kernels.threads import Queue, ThreadedKernel, spread
+
+_BLOCK = 256
+
+
+@helper
+def _count_share(queue: Queue, edges: Floats, values: Floats, counts: Integers) -> None:
+    for block in queue:
+        own = slice(block * _BLOCK, (block + 1) * _BLOCK)
+        some, found, n_open = values[own], counts[own], len(edges)
+        while n_open:  # A whole block takes each step, so that the CPU overlaps its searches.
+            step = (n_open + 1) // 2
+            for at in range(len(some)):
+                gap = some[at] - edges[np.uintp(found[at] + step - 1)] + 0.0  # Never -0.
+                found[at] += step & ~(np.float64(gap).view(np.int64) >> 63)  # By its sign bit.
+            n_open -= step
+
+
+@ThreadedKernel
+def _count(n_threads: int, edges: Floats, values: Floats, counts: Integers) -> None:
+    n_blocks = 1 + len(values) // _BLOCK
+    spread(_count_share, n_threads, n_blocks, 10.0 * len(values), (edges, values, counts))
+
+
+def count_up_to(edges: Floats, values: Floats) -> Integers:
+    """How many of the sorted `edges` are at most each value."""
+    counts = np.zeros(values.shape, dtype=np.intp)
+    _count(edges, values.ravel(), out=(counts.reshape(-1),))
+    return counts
