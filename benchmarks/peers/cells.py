@@ -49,8 +49,8 @@ def time_cell(cell, peers, folder, seed, patience):
         start = events_and_start(1, cell.p, cell.n_components, cell.form)[1]
     write_job(folder, events, start)
     call = _our_call(cell, events, start)
-    _timed(call)  # Loads the kernels.
-    ours = best_of_several(lambda: _timed(call), seconds=2.0)
+    _timed(_our_call(cell._replace(n_events=1000), events[:1000], start))  # Loads the kernels.
+    ours = best_of_several(lambda: _timed(call), seconds=3.0)
     limit = max(patience[0] * ours.seconds, patience[1])
     return Timings(
         ours, {peer.name: _runs(cell, peer, ours, limit) for peer in peers if _can(peer, cell)}

@@ -20,12 +20,14 @@ from benchmarks.studies.common import print_row
 PARTS = {
     "passes": (grid.passes, (25, 30)),
     "scoring": (grid.scoring, (25, 5)),
-    "grid": (grid.grid, (6, 2)),
+    "grid": (grid.grid, (5, 2)),
     "selection": (grid.selection, (150, 0)),
 }
 
 
 def described(run, ours, cell):
+    if math.isinf(run.seconds):
+        return "failed"
     text = f"{'> ' * run.cut_short}{run.seconds / ours.seconds:,.1f}×"
     gap = run.log_likelihood - ours.log_likelihood
     if cell.extra or math.isnan(gap):

@@ -30,7 +30,11 @@ _DRAWN = {
 
 
 def passes(seed):
-    return [Cell("passes", f, 10**6, *shape, n_passes=20) for f in FORMS for shape in SHAPES]
+    return [
+        Cell("passes", form, 10**6, p, k, _separation(3, p), n_passes=20)
+        for form in FORMS
+        for p, k in SHAPES
+    ]
 
 
 def scoring(seed):
@@ -45,14 +49,15 @@ def selection(seed):
 def grid(seed):
     rng = np.random.default_rng(seed)
     cells = [
-        Cell(task, str(rng.choice(FORMS)), *shape, _separation(shape[1], rng))
+        _cell(task, str(rng.choice(FORMS)), shape, rng)
         for shape in _EDGES
         for task in ("passes", "fit")
     ]
     for (task, extra), n_cells in _DRAWN.items():
         for index in range(n_cells):
-            shape = _drawn_shape(rng)
-            cells.append(Cell(task, FORMS[index % 3], *shape, _separation(shape[1], rng), extra))
+            cells.append(
+                _cell(task, FORMS[index % 3], _drawn_shape(rng), rng)._replace(extra=extra)
+            )
     return cells
 
 
@@ -63,6 +68,13 @@ def _drawn_shape(rng):
             return int(n_events), int(p), int(k)
 
 
-def _separation(p, rng):
-    """Typical pairs of means are 3 or 10 standard deviations apart."""
-    return float(rng.choice([3, 10]) / np.sqrt(2 * p))
+def _cell(task, form, shape, rng):
+    """Armadillo and mclust skip passes once converged, so those jobs must not converge early."""
+    distance = 3 if task == "passes" else rng.choice([3, 6, 10])
+    n_passes = 10 if shape[2] > 1 else 2
+    return Cell(task, form, *shape, _separation(distance, shape[1]), n_passes=n_passes)
+
+
+def _separation(distance, p):
+    """That which puts typical pairs of means so many standard deviations apart."""
+    return float(distance / np.sqrt(2 * p))

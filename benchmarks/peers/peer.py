@@ -71,7 +71,8 @@ class Peer:
             return Run(limit, cut_short=True)
         words = b"".join(self._process.stdout.readline() for _ in range(2)).split()
         if len(words) != 4:
-            raise RuntimeError(f"{self.name} failed on {request}.")
+            self.close()
+            return Run(math.inf)  # It failed.
         return Run(*map(float, words))
 
 

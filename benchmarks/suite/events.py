@@ -22,4 +22,6 @@ def events_and_start(n_events, p, n_components, form="full", separation=1.0, see
     """Events from one random mixture, and another as a start that is far from converged."""
     rng = np.random.default_rng(seed)
     events = random_mixture(p, n_components, rng, form, separation).sample(n_events, rng=rng)
-    return events, random_mixture(p, n_components, rng, form, separation)
+    other = random_mixture(p, n_components, rng, form)
+    means = events[rng.integers(n_events, size=n_components)] + 0.1 * other.means
+    return events, fastpem.Mixture(other.proportions, means, other.covariances)

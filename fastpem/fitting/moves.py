@@ -1,15 +1,18 @@
 """Starts made from another fit, by inserting, splitting or merging components."""
 
+import math
+
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
 from fastpem.fitting.em import Stopping, run_em
 from fastpem.fitting.likelihood import OneSample
 from fastpem.fitting.maximise import Floor
+from fastpem.fitting.starts import principal_axis
 from fastpem.fitting.subsamples import draw_rows
 from fastpem.kernels import passes
 from fastpem.kernels.layout import Events, Parameters
-from fastpem.model.forms import DIAGONAL, Form, full_matrices
+from fastpem.model.forms import DIAGONAL, Form
 
 _INSERTION_TRIALS = 32
 _FIRST_ROUND, _SECOND_ROUND = Stopping(max_iter=3), Stopping(max_iter=8)
@@ -93,22 +96,25 @@ def _trial_rows(
     return np.concatenate([*rows, draw_rows(events, n_trials - 2 * len(ranks), rng)])
 
 
-def split_starts(fit: Parameters, n_starts: int, form: Form) -> Parameters:
-    """A lone fit with one component more: in each start, a bulky one is cut across its length."""
-    variances, axes = np.linalg.eigh(full_matrices(fit)[0])
-    parents = np.argsort(-fit.proportions[0] * variances[:, -1])[:n_starts]
-    offsets = _SPLIT * np.sqrt(variances[parents, -1:]) * axes[parents, :, -1]
-    each, n_components = np.arange(len(parents)), fit.means.shape[1]
+def split_starts(points: Floats, fit: Parameters, n_starts: int, form: Form) -> Parameters:
+    """A lone fit with one component more: in each start, a long one is cut across its length.
+
+    The lengths come from some events, `points`, since only a full covariance would know them.
+    """
+    labels, n_components = passes.likeliest(Events.plain(points), fit), fit.means.shape[1]
+    axes = np.zeros(fit.means.shape[1:])
+    for k in np.flatnonzero(np.bincount(labels) > 1):
+        direction, along = principal_axis(points[labels == k] - fit.means[0, k])
+        axes[k] = direction * math.sqrt(along @ along / len(along))
+    parents = np.argsort(-fit.proportions[0] * (axes**2).sum(axis=1))[:n_starts]
     sources = np.column_stack([np.tile(np.arange(n_components), (len(parents), 1)), parents])
     proportions, means = fit.proportions[0, sources], fit.means[0, sources]
-    covariances = fit.covariances[0, sources[:, :1] if form.shared else sources]
-    between = offsets[:, None] ** 2 if form.diagonal else offsets[:, None] * offsets[..., None]
     for half, sign in ((parents, -1), (-1, 1)):
-        proportions[each, half] /= 2
-        means[each, half] += sign * offsets
-        if not form.shared:
-            covariances[each, half] -= between
-    return Parameters(proportions, means, covariances)
+        proportions[np.arange(len(parents)), half] /= 2
+        means[np.arange(len(parents)), half] += sign * _SPLIT * axes[parents]
+    return Parameters(
+        proportions, means, fit.covariances[0, sources[:, :1] if form.shared else sources]
+    )
 
 
 def merged(fit: Parameters, form: Form, rank: int = 0) -> Parameters:

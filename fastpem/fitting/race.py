@@ -29,13 +29,13 @@ _FINAL_CYCLES = 1e7
 _HEAT_CYCLES = 2e6
 _RACE_CYCLES = 1e7
 
-_SEEDING_EVENTS = 1024
-_SCOUTS = 3
+_SEEDING_EVENTS = 512
 _MOST_STARTS = 24
-_SCOUTING_PASSES = 8
+_SCOUTING_PASSES = 6
 _HEAT_PASSES = 20
 _SAME_OPTIMUM = 0.5  # In log-likelihood.
-_DISTINCT = 0.98  # A component's mean responsibility for its own events.
+# Purities. The halves of one Gaussian have about 0.7, and two that are 3 sigma apart have 0.9.
+_DISTINCT, _APART, _BLURRED = 0.87, 0.97, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,11 +87,15 @@ class Racer:
         if n_components == 1:
             return unit_gaussian(self._p, self._form)
         heats = self._heats(n_components)
-        seeds = spread_seeds(self._points(n_components), n_components, _SCOUTS, self._rng)
-        short = self._problem.rough._replace(max_iter=_SCOUTING_PASSES)
-        scouts = heats.ranked(self._clustered(seeds), short)
-        if self._is_plain(scouts, heats):
-            return scouts.parameters.take(slice(1))
+        short, waves = self._problem.rough._replace(max_iter=_SCOUTING_PASSES), []
+        for n_scouts in (2, 4) if n_components <= 4 else (3, 4):
+            seeds = spread_seeds(self._points(n_components), n_components, n_scouts, self._rng)
+            waves.append(heats.ranked(self._clustered(seeds), short))
+            scouts = heats.in_order(Solutions.join(waves)) if len(waves) > 1 else waves[0]
+            if self._is_plain(scouts, heats):
+                return scouts.parameters.take(slice(1))
+            if smaller is not None or scouts.objective[0] - scouts.objective[-1] < _SAME_OPTIMUM:
+                break
         return self.finalists(n_components, smaller, scouts.parameters).take(slice(1))
 
     def finalists(
@@ -106,11 +110,13 @@ class Racer:
         heats, final = self._heats(n_components), self._final(n_components, share)
         affordable = _RACE_CYCLES / (self._cycles(n_components) * len(heats.events.values))
         n_starts = int(min(max(affordable / (3 if follows else 1), 5), _MOST_STARTS))
-        starts = self._fresh(n_components, n_starts - _SCOUTS * (scouts is not None), heats)
+        starts = self._fresh(
+            n_components, max(n_starts - (scouts.n_fits if scouts else 0), 4), heats
+        )
         if scouts is not None:
             starts.append(scouts)
         if smaller is not None and follows:
-            starts.append(split_starts(smaller, 2, self._form))
+            starts.append(split_starts(self._points(n_components), smaller, 2, self._form))
         short = self._problem.rough._replace(max_iter=_HEAT_PASSES)
         runners = heats.ranked(self._floor.raised(Parameters.join(starts)), short)
         gaps = np.abs(runners.objective[1:] - runners.objective[:-1])
@@ -143,22 +149,30 @@ class Racer:
         n_components, n_failures = fits.parameters.means.shape[1], 0
         for _ in range(n_components):
             before, fewer = fits.objective[0], merged(fits.parameters, self._form, n_failures)
-            fits = final.challenged(fits, self.grown(n_components, fewer))
+            split = split_starts(self._points(n_components), fewer, 1, self._form)
+            fits = final.challenged(fits, Parameters.join([self.grown(n_components, fewer), split]))
             n_failures += not fits.objective[0] > before + math.log(final.problem.size)
             if n_failures > math.log(n_components, 4):
                 break
         return fits
 
     def _is_plain(self, scouts: Solutions, heats: _Track) -> bool:
-        """Whether k-means has agreed with itself on well-filled groups that hardly overlap."""
-        best = scouts.parameters.take(slice(1))
-        counts = best.proportions[0] * heats.problem.size
-        agree = abs(scouts.objective[0] - scouts.objective[1]) < _SAME_OPTIMUM
-        if not agree or counts.min() < 3 * self._form.fewest_events(self._p):
+        """Whether k-means has found distinct, well-filled groups, and no other such grouping."""
+        counts = scouts.parameters.proportions[0] * heats.problem.size
+        if counts.min() < 3 * max(self._form.fewest_events(self._p), self._p):
             return False
-        shares = passes.responsibilities(Events.plain(self._points(len(counts))), best)
-        purities = np.einsum("nk,nk->k", shares, shares) - _DISTINCT * np.einsum("nk->k", shares)
-        return bool(purities.min() > 0)
+        others = np.flatnonzero(~(np.abs(scouts.objective - scouts.objective[0]) < _SAME_OPTIMUM))
+        is_repeated = len(others) < len(scouts.objective) - 1
+        purity = self._purity(scouts.parameters.take(slice(1)))
+        return purity > (_DISTINCT if is_repeated else _APART) and all(
+            self._purity(scouts.parameters.take([other])) < purity - _BLURRED for other in others
+        )
+
+    def _purity(self, fit: Parameters) -> float:
+        """The least of the components' mean responsibilities for their own events."""
+        shares = passes.responsibilities(Events.plain(self._points(fit.means.shape[1])), fit)
+        squares, counts = np.einsum("nk,nk->k", shares, shares), np.einsum("nk->k", shares)
+        return float((squares / (counts + 1e-100)).min())
 
     def _fresh(self, n_components: int, n_starts: int, heats: _Track) -> list[Parameters]:
         points, n_concentric = self._points(n_components), 0 if self._form.shared else n_starts // 2
@@ -175,7 +189,7 @@ class Racer:
 
     def _points(self, n_components: int) -> Floats:
         """Events of equal weight, for k-means."""
-        size = min(len(self._events.values), max(_SEEDING_EVENTS, _power_of_two(16 * n_components)))
+        size = min(len(self._events.values), max(_SEEDING_EVENTS, _power_of_two(64 * n_components)))
         if size not in self._seeding:
             rows = draw_rows(self._events, size, self._rng)
             self._seeding[size] = self._events.standardised(np.concatenate([rows, self._wild]))
@@ -205,6 +219,9 @@ class Racer:
         if size not in self._tracks:
             few = subsample(self._events, size, self._rng, including=self._wild)
             problem = replace(self._problem, likelihood=OneSample(few), size=few.total_weight)
+            if few is not self._events:  # Its optimum is off by more than this anyway.
+                tol = max(problem.rough.tol, min(3e-4 * problem.size, 4.0))
+                problem = replace(problem, rough=problem.rough._replace(tol=tol))
             self._tracks[size] = _Track(problem, few)
         return self._tracks[size]
 

@@ -61,15 +61,20 @@ def spread_seeds(points: Floats, n_seeds: int, n_starts: int, rng: np.random.Gen
     return points[seeds]
 
 
-def principal_seeds(points: Floats, n_seeds: int) -> Floats:
-    """Seeds along the widest direction. Among many variables, single events are mostly noise."""
-    centre = points.mean(axis=0)
-    offsets = points - centre
+def principal_axis(offsets: Floats) -> tuple[Floats, Floats]:
+    """The widest direction of some events, by power iteration, and their places along it."""
     along = offsets[:, 0] + offsets.sum(axis=1)
-    for _ in range(min(20, 2 * points.shape[1])):  # Power iteration.
+    for _ in range(min(20, 2 * offsets.shape[1])):
         direction = np.einsum("n,np->p", along, offsets)
         direction /= math.hypot(*direction) or 1.0
         along = np.einsum("p,np->n", direction, offsets)
+    return direction, along
+
+
+def principal_seeds(points: Floats, n_seeds: int) -> Floats:
+    """Seeds along the widest direction. Among many variables, single events are mostly noise."""
+    centre = points.mean(axis=0)
+    direction, along = principal_axis(points - centre)
     return centre + np.outer(np.linspace(along.min(), along.max(), n_seeds + 2)[1:-1], direction)
 
 

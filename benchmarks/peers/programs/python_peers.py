@@ -35,9 +35,9 @@ def answer(make, events, task, form, k, iterations, tol, starts):
         best = min(fits, key=lambda fit: fit.bic(events)) if len(fits) > 1 else fits[0]
         return time.perf_counter() - started, best
 
-    model = make(k, covariance_type=form, tol=0, reg_covar=0, max_iter=iterations, **given)
+    model = make(k, covariance_type=form, tol=0, max_iter=iterations, **given)
     if task != "passes":
-        model.max_iter, model.reg_covar = 1, 1e-6  # Only a fit makes a model that can score.
+        model.max_iter = 1  # Only a fit makes a model that can score.
         model.fit(events[:20_000])
     call = {
         "passes": lambda: model.fit(events).weights_,
