@@ -26,7 +26,7 @@ from fastpem.kernels.layout import Events, Parameters
 
 # Budgets, in rough CPU cycles for one pass.
 _FINAL_CYCLES = 1e7
-_HEAT_CYCLES = 2e6
+_HEAT_CYCLES = 1e6
 _RACE_CYCLES = 1e7
 
 _SEEDING_EVENTS = 512
@@ -117,7 +117,7 @@ class Racer:
             starts.append(scouts)
         if smaller is not None and follows:
             starts.append(split_starts(self._points(n_components), smaller, 2, self._form))
-        short = self._problem.rough._replace(max_iter=_HEAT_PASSES)
+        short = heats.problem.rough._replace(max_iter=_HEAT_PASSES // (2 if follows else 1))
         runners = heats.ranked(self._floor.raised(Parameters.join(starts)), short)
         gaps = np.abs(runners.objective[1:] - runners.objective[:-1])
         distinct = np.flatnonzero(np.append(True, ~(gaps < 0.1 * _SAME_OPTIMUM)))
@@ -127,7 +127,7 @@ class Racer:
         rivals = [runners.parameters.take(others)] if others else []
         if smaller is not None:
             rivals.append(self.grown(n_components, smaller, 2 * share))
-        fits = final.ranked(runners.parameters.take([best]), self._problem.rough)
+        fits = final.ranked(runners.parameters.take([best]), final.problem.rough)
         if rivals:
             fits = final.challenged(fits, Parameters.join(rivals))
         # Among few events, no component can be so small that repeated starts would all miss it.
@@ -136,7 +136,7 @@ class Racer:
             return fits.parameters
         largest = self._final(n_components, 1.0)
         if largest is not final:
-            fits = largest.ranked(fits.parameters.take(slice(1)), self._problem.rough)
+            fits = largest.ranked(fits.parameters.take(slice(1)), largest.problem.rough)
         return self._swapped(fits, largest).parameters
 
     def grown(self, n_components: int, smaller: Parameters, share: float = 1.0) -> Parameters:
