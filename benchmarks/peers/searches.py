@@ -1,5 +1,6 @@
 """`search` beside boosted trees that tell data from simulation, and are fitted for each toy."""
 
+import os
 import time
 
 import numpy as np
@@ -7,6 +8,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 import fastpem
 from benchmarks.studies.common import print_row
+from benchmarks.studies.public_data import olympics_published
 
 N_TOYS, N_TREE_FITS = 200, 3
 
@@ -17,6 +19,8 @@ def samples(seed):
     for n_observed in (100, 3000, 100_000):
         yield "dijets", *fastpem.datasets.dijets(10 * n_observed, n_observed, 0, rng=rng)[:2]
     yield "heavy tails", rng.standard_t(4, (50_000, 30)), rng.standard_t(4, (5000, 30))
+    if "FASTPEM_DATA" in os.environ:
+        yield "LHC Olympics, published", *olympics_published()
 
 
 def seconds(call, *arguments, **options):

@@ -23,6 +23,14 @@ class Dijets:
     def time_search_with_50_toys(self, n_observed):
         fastpem.search(self.simulation, self.data, n_toys=50, rng=0)
 
+    def peakmem_search_with_50_toys(self, n_observed):
+        self.time_search_with_50_toys(n_observed)
 
-def timeraw_import():
-    return "import fastpem"
+    def time_background_logpdf(self, n_observed):
+        self.background.logpdf(self.simulation)
+
+    def track_statistic(self, n_observed):
+        return fastpem.search(self.simulation, self.data, n_toys=0, rng=0).statistic
+
+    def track_background_log_likelihood_per_event(self, n_observed):
+        return self.background.logpdf(self.simulation).mean()

@@ -236,3 +236,31 @@ def test_memory_does_not_grow_with_components(rng):
 def test_bad_options_are_refused(events, options, message):
     with pytest.raises(ValueError, match=message):
         fit_mixture(events, **options)
+
+
+@pytest.mark.parametrize(("form", "p"), [("full", 12), ("diag", 60), ("tied", 30)])
+@pytest.mark.parametrize("seed", range(3))
+def test_many_clusters_in_many_variables_are_all_found(form, p, seed):
+    rng = np.random.default_rng(seed)
+    truth = reference.random_mixture(rng, 10, p, form, separation=1.5)
+    events = reference.draw(rng, 12_000, *truth)
+    best = fit_mixture(events, start=Mixture(*truth), covariance=form).log_likelihood
+    assert fit_mixture(events, 10, covariance=form, rng=seed).log_likelihood > best - 1
+
+
+@pytest.mark.parametrize("n_components", [4, None])
+def test_a_cluster_too_rare_for_the_heats_is_found(rng, n_components):
+    centres = np.array([[0, 0], [5, 0], [0, 5], [7, 7]])
+    events = rng.normal(size=(200_000, 2)) + centres.repeat([70_000, 70_000, 59_900, 100], axis=0)
+    fit = fit_mixture(events, n_components, rng=0)
+    assert fit.mixture.n_components == 4
+    assert fit.mixture.proportions.min() * len(events) == pytest.approx(100, abs=10)
+
+
+def test_models_that_stop_early_are_ranked_as_converged_ones_are(rng):
+    """The third component is barely worth its price, and no subsample shows it."""
+    events = rng.normal(size=300_000) + np.repeat([0, 6, 7.6], [150_000, 143_000, 7000])
+    fit = fit_mixture(events, range(1, 6), rng=0)
+    bics = [fit_mixture(events, count, rng=0).bic for count in (2, 3)]
+    assert bics[1] < bics[0] - 10
+    assert fit.bic == pytest.approx(bics[1], abs=1)

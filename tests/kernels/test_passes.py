@@ -112,3 +112,17 @@ def test_floor_clips_eigenvalues_in_its_own_units(rng):
     result = floored(given_ones, units[None] ** 2)
     assert_allclose(result[0, 0], matrix([1, 1, 2, 7]), atol=1e-12)
     assert_array_equal(result[0, 1], given_ones[0, 1])
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("p", [5, 8, 13])
+@pytest.mark.parametrize("in_order", [False, True])
+def test_components_that_stand_apart_lose_no_event(rng, form, p, in_order):
+    """Those gather their own events. In order, a tile has all of one's or none."""
+    mixture = reference.random_mixture(rng, 9, p, form, separation=8)
+    values, weights = reference.draw(rng, 3001, *mixture), rng.choice([-0.2, 0, 1, 3], 3001)
+    values = values[values[:, 0].argsort()] if in_order else values
+    step = one_step(Events.plain(values, weights), batch_of_one(*mixture, form))
+    expected = reference.em_step(values, *mixture, form, weights)
+    for ours, theirs in zip((*step[:2], full_matrices(step)), expected, strict=False):
+        assert_allclose(ours[0], theirs, rtol=1e-10, atol=1e-11)

@@ -107,3 +107,15 @@ def test_cold_jobs_that_start_together_leave_one_file_for_each_kernel(tmp_path):
         outputs = jobs.map(lambda _: run(SCORE, "", NUMBA_CACHE_DIR=str(tmp_path)), range(3))
     assert [*outputs, run(SCORE, "", NUMBA_CACHE_DIR=str(tmp_path))] == [["-0.9189"]] * 4
     assert len([*tmp_path.rglob("*.nbc")]) == len([*tmp_path.rglob("*.nbi")]) > 0
+
+
+def test_only_a_process_that_compiles_says_so(tmp_path):
+    code = """
+        import sys, numpy as np
+        from fastpem.kernels.lookup import count_up_to
+        from fastpem.kernels.matrices import floored
+        sys.stderr = sys.stdout
+        count_up_to(np.ones(1), np.ones(1)), floored(np.ones((1, 1, 1, 1)), np.ones((1, 1)))
+    """
+    first, later = (run(code, "", NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
+    assert (first.count("compiling"), later) == (1, [])

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from scipy.special import softmax
 
 from fastpem import Mixture
@@ -65,3 +66,26 @@ def test_bad_parameters_are_refused(arguments, message):
 def test_the_wrong_number_of_columns_is_refused():
     with pytest.raises(ValueError, match=r"Expected 2 columns .* found 3"):
         Mixture([1.0], [[0, 0]], [np.eye(2)]).logpdf(np.zeros((4, 3)))
+
+
+@pytest.mark.parametrize("form", ["full", "diag", "tied"])
+@pytest.mark.parametrize("p", [1, 3, 4, 9])
+def test_samples_are_gaussian_in_each_component(rng, form, p):
+    proportions, means, covariances = reference.random_mixture(rng, 3, p, form, separation=1e4)
+    mixture = Mixture(proportions, means, covariances)
+    events = mixture.sample(30_001, rng=rng)
+    labels = mixture.predict(events)
+    assert stats.chisquare(np.bincount(labels), proportions * len(events)).pvalue > 1e-4
+    roots = np.linalg.cholesky(covariances)[labels]
+    normals = np.linalg.solve(roots, (events - means[labels])[..., None]).ravel()
+    assert stats.kstest(normals, "norm").pvalue > 1e-4
+    for lag in range(1, 17):  # Numbers that were made together must not show it.
+        for power in (1, 2):
+            pairs = normals[lag:] ** power, normals[:-lag] ** power
+            assert abs(np.corrcoef(*pairs)[0, 1]) < 5 / np.sqrt(len(normals))
+    assert mixture.sample(0).shape == (0, p)
+
+
+def test_a_component_without_a_share_is_never_drawn():
+    mixture = Mixture([0, 1, 0], [[-100], [0], [100]], np.ones((3, 1, 1)))
+    assert np.abs(mixture.sample(5000, rng=0)).max() < 10

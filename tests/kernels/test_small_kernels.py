@@ -1,0 +1,45 @@
+import numba
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastpem.kernels import elementary, lanes
+from fastpem.kernels.layout import Events
+from fastpem.kernels.lookup import count_up_to
+from fastpem.kernels.magnitudes import largest_squares
+
+numbers = st.lists(st.floats(-1e60, 1e60) | st.sampled_from([0.0, -0.0, 1.0]), max_size=40)
+
+
+@given(edges=numbers, values=numbers)
+def test_lookup_matches_numpy(edges, values):
+    edges, values = np.sort(np.array(edges, float)), np.array(values + edges, float).repeat(9)
+    assert_array_equal(count_up_to(edges, values), np.searchsorted(edges, values, side="right"))
+
+
+@pytest.mark.parametrize("n_events", [1, 17, 129, 70_001])
+def test_magnitudes_see_every_event(rng, n_events):
+    events = Events(rng.normal(size=(n_events, 4)), np.array([3, 0]), np.ones(2), np.full(2, 0.5))
+    assert_allclose(largest_squares(events), (events.standardised(slice(None)) ** 2).max(axis=0))
+    for row, flaw in ((0, np.nan), (n_events // 2, np.inf), (-1, np.nan)):
+        values = events.values.copy()
+        values[row, 0] = flaw
+        assert np.isnan(largest_squares(events._replace(values=values))).tolist() == [False, True]
+
+
+@numba.njit
+def sines_and_cosines(turns):
+    result = np.empty((2, len(turns)))
+    for at in range(0, len(turns), lanes.LANES):
+        sine, cosine = elementary.sine_and_cosine(lanes.load(turns, (at,)))
+        lanes.store(result, (0, at), sine)
+        lanes.store(result, (1, at), cosine)
+    return result
+
+
+def test_sine_and_cosine_match_numpy():
+    turns = np.linspace(-0.5, 0.5, 4096)
+    expected = np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns)
+    assert_allclose(sines_and_cosines(turns), expected, rtol=0, atol=5e-15)
