@@ -31,9 +31,8 @@ def robust_spread(sample: Sample) -> Spread:
     counted = np.flatnonzero(sample.weights) if not sample.weights.all() else None
     n_events, p = len(sample.values if counted is None else counted), len(sample.variables)
     rows = np.arange(min(n_events, _GLANCE, max(_GLANCED_VALUES // p, _FEWEST_GLANCED)))
-    if n_events > len(
-        rows
-    ):  # Steps of the golden ratio are fair to sorted and periodic rows alike.
+    if n_events > len(rows):
+        # Steps of the golden ratio are fair to sorted and periodic rows alike.
         rows = (rows * 0.6180339887498949 % 1 * n_events).astype(np.intp)
     glance = sample.values.take(rows if counted is None else counted[rows], axis=0).T.copy()
     glance.sort()

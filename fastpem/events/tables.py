@@ -138,7 +138,7 @@ class MemoryTable(Table):
     def matrix(self, names: Sequence[Variable]) -> Floats:
         """A clean array is not copied."""
         columns = self._numeric_columns(names)
-        if self._array is not None and tuple(names) == self.names and _is_plain(self._array):
+        if self._is_whole_array(names):
             values = np.require(self._array, np.float64, ["C", "A", "E"])
         else:
             values = np.empty((len(columns[0]), len(names)))
@@ -152,12 +152,15 @@ class MemoryTable(Table):
                 self._checked(name, column)
         return values
 
+    def _is_whole_array(self, names: Sequence[Variable]) -> bool:
+        return self._array is not None and tuple(names) == self.names and _is_plain(self._array)
+
     def _checked(self, name: Variable, column: np.ndarray) -> Floats:
         return as_numbers(column, f"Column {name!r} of {self.role}", self._first_row)
 
     def _numeric_columns(self, names: Sequence[Variable]) -> list[np.ndarray]:
-        if self._array is not None and tuple(names) == self.names and _is_plain(self._array):
-            return list(self._array.T)
+        if self._is_whole_array(names):
+            return list(np.asarray(self._array).T)
         columns: list[np.ndarray] = []
         for name in names:
             require_name(name, self.names, self.role)

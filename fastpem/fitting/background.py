@@ -16,13 +16,14 @@ from fastpem.events.sampling import Budget, read_samples, read_values
 from fastpem.events.scoring import for_each_event
 from fastpem.events.spread import mean_and_deviation, robust_spread
 from fastpem.events.tables import EventsLike, Table, open_table
+from fastpem.fitting.contest import best_model
 from fastpem.fitting.em import Stopping
 from fastpem.fitting.goodness import UNCHECKED, GoodnessOfFit, goodness_of_fit, hold_out
 from fastpem.fitting.independence import structured_variables
 from fastpem.fitting.likelihood import OneSample
 from fastpem.fitting.mixtures import MixtureFit
 from fastpem.fitting.problem import Problem
-from fastpem.fitting.selection import ComponentChoice, best_model, climb, component_counts, finish
+from fastpem.fitting.selection import ComponentChoice, climb, component_counts, finish
 from fastpem.fitting.subsamples import subsample
 from fastpem.kernels.layout import Events
 from fastpem.model.forms import Form, FormName, form_named

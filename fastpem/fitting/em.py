@@ -11,6 +11,7 @@ from fastpem.fitting.maximise import Constraint, Floor
 from fastpem.kernels.bursts import burst, parts
 from fastpem.kernels.course import Record, review
 from fastpem.kernels.layout import Parameters
+from fastpem.kernels.passes import Statistics
 from fastpem.progress import OnPass, unwatched
 
 TOLERANCE = 0.01  # In total log-likelihood, where one standard error is worth 0.5.
@@ -60,12 +61,14 @@ def run_em(
 ) -> Solutions:
     """Improve each fit until it stops. Fits do not affect one another.
 
-    Steps gather momentum, and one that loses ground is taken again without it.
+    Steps are accelerated, and one that loses ground is taken again as a plain one. Unpenalised fits
+    of events in memory take the very same steps in compiled bursts.
     """
     rules = int(stopping.max_iter), float(stopping.tol), float(stopping.rival)
     n_numbers = sum(array.size for array in start) // start.n_fits
     record = Record.blank(start.n_fits, n_numbers, 128)
     fits, trial, n_done = np.arange(start.n_fits), start, 0
+    sizes = np.empty(start.n_fits)  # Only a floor, which needs none, runs in bursts.
     while len(fits) and n_done < stopping.max_iter:
         if n_done == record.history.shape[1]:
             record = record._replace(history=np.hstack([record.history] * 2))
@@ -77,7 +80,7 @@ def run_em(
         else:
             n_steps, sums = 1, likelihood.statistics(trial, fits)
             if not n_done:
-                sizes = sums.counts.sum(axis=1)
+                sizes[:] = sums.counts.sum(axis=1)
             penalties = constraint.penalty(trial, fits)
             fits, *aims = review(*rules, fits, *trial, *sums, penalties, out=(record,))
             if len(fits):
@@ -86,7 +89,7 @@ def run_em(
         n_done += n_steps
         on_pass(n_steps)
     if len(fits):
-        sums = likelihood.value(trial, fits), *_NO_MOMENTS
+        sums = Statistics(likelihood.value(trial, fits), *_NO_MOMENTS)
         review(*rules, fits, *trial, *sums, constraint.penalty(trial, fits), out=(record,))
     figures = record.log_likelihood, record.objective, record.headroom
     return Solutions(start.from_rows(record.best), *figures, record.n_passes, record.converged)

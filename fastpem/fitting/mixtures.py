@@ -30,7 +30,6 @@ from fastpem.kernels.layout import Events
 from fastpem.model.forms import Form, FormName, form_named
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import PenaltyChoice, check_penalty
-from fastpem.model.structure import Structure
 from fastpem.printing import Printable
 from fastpem.progress import OnPass, progress_bar
 
@@ -121,7 +120,7 @@ def fit_mixture(
         elif penalty == "auto" or (penalty and tol > 0):
             selection = finish(problem, models_from(problem, first, penalty), stopping)
         else:  # There is nothing to choose.
-            free = Structure.free(form, *first.means.shape[1:])
+            free = problem.free(first.means.shape[1])
             model = problem.fit(first, free, penalty or NO_PENALTY, stopping)
             selection = Selection(model, (model.candidate,))
     if not math.isfinite(selection.model.candidate.log_likelihood):
@@ -163,7 +162,7 @@ def _checked_stopping(max_iter: int, tol: float) -> Stopping:
         raise ValueError(f"`max_iter` must be a whole number of at least 0, not {max_iter!r}.")
     if not tol >= 0:
         raise ValueError(f"`tol` must be at least 0, not {tol!r}.")
-    return Stopping(int(max_iter), tol)
+    return Stopping(min(int(max_iter), 2**62), tol)
 
 
 def _matched(start: Mixture, sample: Sample, counts: list[int] | None) -> Mixture:

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastpem.fitting.em import Solutions
 from fastpem.fitting.problem import NO_PENALTY, Model, Problem
 from fastpem.kernels.layout import Parameters
 from fastpem.model.forms import Form, marginal
@@ -23,7 +22,8 @@ def fit_at(problem: Problem, starts: Parameters, free: Structure, strengths: Pen
     """The best of some starts at given strengths, with the structure that it shows."""
     if not strengths:
         return problem.fit(free.embed(starts.take([0])), free, strengths, problem.rough)
-    shrunk = _best_first(problem, problem.solve(starts, free, strengths, problem.rough)).take([0])
+    shrunk = problem.best_first(problem.solve(starts, free, strengths, problem.rough)).parameters
+    shrunk = shrunk.take([0])
     structure = free.as_shrunk(shrunk) if strengths.means or strengths.variances else free
     structure = structure.without(structure.removed_by_penalty(shrunk, problem.size))
     if strengths.eigenvalues:
@@ -44,7 +44,7 @@ def fit_path(problem: Problem, starts: Parameters, active: Structure) -> Iterato
     loose = problem.rough._replace(tol=max(problem.rough.tol, _SETTLED * problem.size))
     for level in _PATH:
         strengths = _strengths(form, level, problem.size / n_components)
-        starts = _best_first(problem, problem.solve(starts, active, strengths, loose))
+        starts = problem.best_first(problem.solve(starts, active, strengths, loose)).parameters
         leader = starts.take([0])
         structure = active.as_shrunk(leader)
         if structure.key not in seen:
@@ -72,11 +72,6 @@ def _strengths(form: Form, level: float, events_per_component: float) -> Penalty
         variances=noise if form.diagonal else 0.0,
         eigenvalues=0.0 if form.diagonal or form.shared else noise / 16,
     )
-
-
-def _best_first(problem: Problem, solutions: Solutions) -> Parameters:
-    order = np.lexsort((-solutions.objective, problem.collapsed(solutions.parameters)))
-    return solutions.parameters.take(order)
 
 
 def _refit(problem: Problem, structure: Structure, start: Parameters, found_at: Penalty) -> Model:

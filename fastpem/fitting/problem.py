@@ -22,7 +22,7 @@ NO_PENALTY = Penalty()
 _ISOLATED = 10.0  # Standard deviations.
 
 
-ROUGH = Stopping(max_iter=100, tol=0.25)  # Enough to compare models by BIC.
+_ROUGH = Stopping(max_iter=100, tol=0.25)  # Enough to compare models by BIC.
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Problem:
     resolution: Floats  # (p,) steps between values
     mean_squares: Floats  # (p,) of the standardised variables, to score the removed ones
     log_jacobian: float = 0.0  # Per event, from standardised to reported units.
-    rough: Stopping = ROUGH
+    rough: Stopping = _ROUGH
     on_pass: OnPass = unwatched
 
     def on_columns(self, columns: Integers) -> "Problem":
@@ -82,6 +82,13 @@ class Problem:
             resolution=self.resolution[columns],
             mean_squares=self.mean_squares[columns],
         )
+
+    def free(self, n_components: int, kept: Integers | None = None) -> Structure:
+        """No constraints, but that variables other than the `kept` ones are removed."""
+        free = Structure.free(self.form, n_components, len(self.floors))
+        if kept is None or len(kept) == free.n_variables:
+            return free
+        return free.without(~np.isin(free.kept, kept))
 
     def solve(
         self, start: Parameters, structure: Structure, strengths: Penalty, stopping: Stopping
@@ -139,6 +146,13 @@ class Problem:
             parameters, structure, strengths, candidate, tuple(ranks), n_passes, converged, headroom
         )
 
+    def best_first(self, fits: Solutions) -> Solutions:
+        """By their objectives, but with those that collapsed or broke down last."""
+        if len(fits.objective) == 1:
+            return fits
+        unusable = self.collapsed(fits.parameters) | np.isinf(fits.objective)
+        return fits.take(np.lexsort((-fits.objective, unusable)))
+
     def unearned(self, fits: Parameters) -> Floats:
         """The log-likelihood that spikes on tied values gain over a probability of 1 for them."""
         excess = np.log(np.maximum(self.resolution**2 / (2 * np.pi) / fits.variances, 1.0))
@@ -151,7 +165,7 @@ class Problem:
         """
         counts = self.size * fits.proportions
         thin = counts < self.form.fewest_events(fits.means.shape[2])
-        collapsed = thin.any(axis=1)
+        collapsed = np.asarray(thin.any(axis=1))
         if not np.count_nonzero(collapsed):
             return collapsed
         for fit in np.flatnonzero(collapsed & ~thin.all(axis=1) & (counts.min(axis=1) > 0.5)):

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.kernels.density import copy_row
 from fastpem.kernels.elementary import NEAR_UNDERFLOW, exp, log
 from fastpem.kernels.jit import allocating, helper, inlined
 from fastpem.kernels.lanes import LANES, Vector, fill, fma, load, store, total
-from fastpem.kernels.layout import aligned_rows
+from fastpem.kernels.layout import aligned_rows, copy_row
 from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 from fastpem.kernels.windows import Gathered
 

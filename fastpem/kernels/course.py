@@ -1,7 +1,7 @@
 """What happens to each fit between two passes: its step is judged, and the next one aimed."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,10 +14,9 @@ from fastpem.kernels.acceleration import (
     precisions_of,
     take_jump,
 )
-from fastpem.kernels.density import copy_row
 from fastpem.kernels.estimates import estimate
 from fastpem.kernels.jit import Kernel, cold
-from fastpem.kernels.layout import aligned_rows
+from fastpem.kernels.layout import aligned_rows, copy_row
 
 _SHORTEST_WINDOW = 5
 _ROUNDING = 1e-13
@@ -46,11 +45,9 @@ class Record(NamedTuple):
     @classmethod
     def blank(cls, n_fits: int, n_numbers: int, n_passes: int) -> "Record":
         rows, rings = (n_fits, n_numbers), (n_fits, MEMORY, n_numbers)
-        return cls(
-            *map(np.zeros, (rows, rows, rings, rings, n_fits, n_fits, n_fits)),
-            *(np.zeros(n_fits, kind) for kind in (int, int, int, bool, bool)),
-            np.empty((n_fits, n_passes)),  # type: ignore[call-arg]
-        )
+        arrays: list[Any] = [np.zeros(shape) for shape in (rows, rows, rings, rings)]
+        arrays += [np.zeros(n_fits, kind) for kind in (*[float] * 3, *[int] * 3, bool, bool)]
+        return cls._make([*arrays, np.empty((n_fits, n_passes))])
 
 
 @cold

@@ -53,12 +53,6 @@ def load_row(source: Floats, offset: float, n_events: int, size: int, row: Float
         row[event] = 0.0
 
 
-@helper
-def copy_row(row: Floats, out: Floats) -> None:
-    for event in range(len(out)):
-        out[event] = row[event]
-
-
 @inlined
 def _whiten_two_rows(
     tile: Floats, at: int, whitener: Floats, i: int, upper: Vector, lower: Vector

@@ -52,6 +52,6 @@ def estimate(
             own = slice(matrix, n_components if is_tied else matrix + 1)
             _scatter_about_means(second[matrix], first[own], means[own], count, covariances[matrix])
     if counts[n_components]:  # A frozen background.
-        total += max(counts[n_components], smallest)
+        total += max(float(counts[n_components]), smallest)
     for k in range(n_components):
         proportions[k] /= total

@@ -17,6 +17,7 @@ import numpy as np
 from llvmlite.binding import get_host_cpu_name
 from numba.core import cgutils, event
 from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from fastpem.kernels.tuning import FOR_SIZE, FOR_SPEED
@@ -70,16 +71,17 @@ class Kernel:
             self.compiled = numba.njit(pipeline_class=FOR_SIZE, **_OPTIONS)(function)
         self.address = 0  # Of its machine code, once it has run.
 
-    def __call__(self, *inputs: Any, out: tuple[np.ndarray, ...] = ()) -> Any:
+    def __call__(self, *inputs: Any, out: tuple[Any, ...] = ()) -> Any:
         arguments = (*map(_canonical, inputs), *out)
         if self.address:
             return self.compiled(*arguments)
-        numba.get_num_threads()  # Loads the threading layer, which cached code refers to.
-        with event.install_listener("numba:compile", _Notice()), _no_garbage_collection():
-            result = self.compiled(*arguments)
-        self.compiled.disable_compile()
-        (loaded,) = self.compiled.overloads.values()
-        self.address = loaded.library.get_pointer_to_function(loaded.fndesc.llvm_func_name)
+        with global_compiler_lock:  # Another thread may be making its first call too.
+            numba.get_num_threads()  # Loads the threading layer, which cached code refers to.
+            with event.install_listener("numba:compile", _Notice()), _no_garbage_collection():
+                result = self.compiled(*arguments)
+            self.compiled.disable_compile()
+            (loaded,) = self.compiled.overloads.values()
+            self.address = loaded.library.get_pointer_to_function(loaded.fndesc.llvm_func_name)
         return result
 
 
@@ -118,7 +120,7 @@ def _canonical(argument: Any) -> Any:
         return argument
     flags = argument.flags
     view = argument.view() if flags.c_contiguous and flags.aligned else argument.copy()
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 

@@ -2,7 +2,7 @@
 
 Parameters carry a leading axis of fits. With K components and p variables, a fit's covariances
 have the shape (K, p, p) if full, (K, 1, p) if diagonal and (1, p, p) if tied, and kernels read
-the form from that shape.
+the form from that shape. k-means uses (1, 1, p), which is both.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.kernels.jit import cold_allocating
+from fastpem.kernels.jit import cold_allocating, helper
 
 ABSENT = np.empty(0)  # Stands for unit weights, or for no frozen background.
 
@@ -102,3 +102,9 @@ def aligned_rows(n_rows: int, length: int) -> Floats:
     memory = np.zeros(n_rows * stride + 8)
     first = (64 - np.int64(memory.ctypes.data) % 64) % 64 // 8
     return memory[first : first + n_rows * stride].reshape(n_rows, stride)
+
+
+@helper
+def copy_row(row: Floats, out: Floats) -> None:
+    for at in range(len(out)):
+        out[at] = row[at]

@@ -45,7 +45,7 @@ def _weigh_offsets(
 
 
 @inlined
-def row_product(first: Floats, second: Floats, size: int) -> float:
+def _row_product(first: Floats, second: Floats, size: int) -> float:
     value = fill_wide(0.0)
     for at in range(0, size, WIDE):
         value = fma(load_wide(first, (at,)), load_wide(second, (at,)), value)
@@ -62,7 +62,7 @@ def _add_four(second: Floats, i: int, j: int, a: Vector, b: Vector, c: Vector, d
 def _add_off_diagonal(tile: Floats, size: int, i: int, offsets: Floats, second: Floats) -> None:
     """Add r d x' of a pair below the diagonal, in register blocks of 2 by 4 and 2 by 2."""
     if i + 1 < len(second):
-        second[i + 1, i] += row_product(offsets[1], tile[i], size)
+        second[i + 1, i] += _row_product(offsets[1], tile[i], size)
     for j in range(0, i - 2, 4):
         a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = fill(0.0)
         for at in range(0, size, LANES):

@@ -12,7 +12,6 @@ import numpy as np
 
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.density import (
-    copy_row,
     exponentiate,
     find_largest,
     load_row,
@@ -25,7 +24,7 @@ from fastpem.kernels.density import (
 from fastpem.kernels.elementary import NEAR_UNDERFLOW
 from fastpem.kernels.jit import allocating, cold, cold_allocating, helper
 from fastpem.kernels.lanes import WIDE
-from fastpem.kernels.layout import Events, Parameters, aligned_rows
+from fastpem.kernels.layout import Events, Parameters, aligned_rows, copy_row
 from fastpem.kernels.matrices import factorise
 from fastpem.kernels.moments import add_moments
 from fastpem.kernels.threads import Queue, ThreadedKernel, spread

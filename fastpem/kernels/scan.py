@@ -7,8 +7,8 @@ import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.contrast import evidence
-from fastpem.kernels.density import copy_row
 from fastpem.kernels.jit import allocating, cold, helper
+from fastpem.kernels.layout import copy_row
 from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 
 _MOST_OVERLAP = 0.3  # Of two boxes that both count, as a share of their union.

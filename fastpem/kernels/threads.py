@@ -68,7 +68,7 @@ def _in_parallel(n_workers: int, entry: int, arguments: int) -> int:
 def _run(n_threads: int, n_tasks: int, cycles: float, entry: int, arguments: int) -> None:
     n_workers = min(n_tasks, n_threads) if cycles > _WORTH_THREADS else 1
     if _in_parallel(n_workers, entry, arguments) if n_workers > 1 else _enter(entry, arguments):
-        raise MemoryError("A kernel could not allocate its scratch space.")
+        raise MemoryError("A kernel could not allocate its scratch space.")  # Nothing else raises.
 
 
 def _compiled(function: Any, argument_types: tuple[Any, ...]) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -114,8 +115,10 @@ class Mixture:
 
     def sample(self, n_events: int, *, rng: RandomSource = None) -> Floats:
         """Draw events, in random order: (n_events, p)."""
+        if not isinstance(n_events, Integral) or n_events < 0:
+            raise ValueError(f"`n_events` must be a whole number of at least 0, not {n_events!r}.")
         generator = np.random.default_rng(rng)
-        return draw_events(self.proportions, self.means, self._roots, n_events, generator)
+        return draw_events(self.proportions, self.means, self._roots, int(n_events), generator)
 
     def _for_each(self, function: Callable[[Floats], Any], events: EventsLike) -> Any:
         return for_each_event(function, events, self.variables, self.means.shape[1])
@@ -131,7 +134,9 @@ class Mixture:
         """Upper Cholesky factors, in the layout of the simplest form."""
         form = simplest_form(self.covariances)
         roots = np.linalg.cholesky(self.covariances[: 1 if form.shared else None]).mT
-        return (roots.diagonal(axis1=1, axis2=2)[:, None] if form.diagonal else roots).copy()
+        return np.array(
+            roots.diagonal(axis1=1, axis2=2)[:, None] if form.diagonal else roots, float
+        )
 
     @cached_property
     def _factors(self) -> list["_Factor"]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.layout import Parameters
+from fastpem.kernels.matrices import floored
 from fastpem.model.forms import Form, marginal
 
 _AT_FLOOR = 1.01  # Rounding blurs an eigenvalue that is ten orders below the largest.
@@ -158,6 +159,8 @@ class Structure:
     def _n_null(self, fit: Parameters, floors: Floats) -> Integers:
         if self.form.diagonal or not len(self.kept):
             return (fit.covariances[0, :, :1] <= _AT_FLOOR * floors).sum(axis=(1, 2))
+        if (floored(fit.covariances, _AT_FLOOR * floors[None]) == fit.covariances).all():
+            return np.zeros(fit.covariances.shape[1], dtype=np.intp)  # Far cheaper to find out.
         relative = fit.covariances[0] / np.sqrt(floors[:, None] * floors)
         return (np.linalg.eigvalsh(relative) <= _AT_FLOOR).sum(axis=1)
 

@@ -264,3 +264,9 @@ def test_models_that_stop_early_are_ranked_as_converged_ones_are(rng):
     bics = [fit_mixture(events, count, rng=0).bic for count in (2, 3)]
     assert bics[1] < bics[0] - 10
     assert fit.bic == pytest.approx(bics[1], abs=1)
+
+
+def test_starts_that_break_down_raise_no_warning(rng):
+    events = rng.normal(size=(100, 5))
+    events[0] = 1e30
+    assert np.isfinite(fit_mixture(events, 2, max_iter=10**30, rng=0).log_likelihood)

@@ -119,3 +119,14 @@ def test_only_a_process_that_compiles_says_so(tmp_path):
     """
     first, later = (run(code, "", NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
     assert (first.count("compiling"), later) == (1, [])
+
+
+def test_threads_may_make_the_first_call_at_once(expected):
+    code = """
+        import gc, threading
+        from concurrent.futures import ThreadPoolExecutor
+        barrier = threading.Barrier(6)
+        with ThreadPoolExecutor(6) as threads:
+            print(*threads.map(lambda _: fingerprint(barrier.wait()), range(6)), gc.isenabled())
+    """
+    assert run(code) == [*expected * 6, "True"]

@@ -89,3 +89,11 @@ def test_samples_are_gaussian_in_each_component(rng, form, p):
 def test_a_component_without_a_share_is_never_drawn():
     mixture = Mixture([0, 1, 0], [[-100], [0], [100]], np.ones((3, 1, 1)))
     assert np.abs(mixture.sample(5000, rng=0)).max() < 10
+
+
+def test_the_size_of_a_sample_is_a_whole_number_of_any_type():
+    mixture = Mixture([1], np.zeros((1, 4)), [np.eye(4)])
+    assert_array_equal(mixture.sample(np.int16(20_000), rng=0), mixture.sample(20_000, rng=0))
+    for size in (-1, 2.5, None):
+        with pytest.raises(ValueError, match="`n_events` must be a whole number"):
+            mixture.sample(size)

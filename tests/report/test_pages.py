@@ -42,6 +42,8 @@ def test_names_stay_text(samples):
 
 
 def test_progress_shows_only_on_a_terminal_or_on_request(samples, capsys):
+    fastpem.search(*samples, n_toys=1, progress=False)  # A first call may compile, and says so.
+    capsys.readouterr()
     fastpem.search(*samples, n_toys=20)
     assert capsys.readouterr() == ("", "")
     fastpem.search(*samples, n_toys=20, progress=True)
