@@ -4,20 +4,22 @@ import os
 import time
 
 import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import fastpem
 from benchmarks.studies.common import print_row
 from benchmarks.studies.public_data import olympics_published
 
-N_TOYS, N_TREE_FITS = 200, 3
+N_TOYS, N_TREE_FITS = 100, 2
 
 
 def samples(seed):
     rng = np.random.default_rng(seed)
     yield "NPLM", rng.exponential(size=(200_000, 1)), rng.exponential(size=(2000, 1))
-    for n_observed in (100, 3000, 100_000):
-        yield "dijets", *fastpem.datasets.dijets(10 * n_observed, n_observed, 0, rng=rng)[:2]
+    for n_observed in (100, 3000, 30_000):
+        tables = fastpem.datasets.dijets(10 * n_observed, n_observed, 0, rng=rng)[:2]
+        yield "dijets", *map(structured_to_unstructured, tables)
     yield "heavy tails", rng.standard_t(4, (50_000, 30)), rng.standard_t(4, (5000, 30))
     if "FASTPEM_DATA" in os.environ:
         yield "LHC Olympics, published", *olympics_published()
