@@ -1,7 +1,7 @@
 """From a tile of events to log-densities and responsibilities.
 
-A tile holds one variable in each row, so that events are the vector lanes. Each component whitens
-the events itself: unlike a polynomial in x, that keeps its digits for a narrow, distant component.
+Each component whitens the events itself: unlike a polynomial in x, that keeps its digits for a
+narrow, distant component.
 """
 
 import numpy as np
@@ -14,43 +14,11 @@ from fastpem.kernels.lanes import (
     Vector,
     fill_wide,
     fma,
-    load_column,
     load_wide,
-    prefetch,
     store,
     total,
     where_greater,
 )
-
-_LOOK_AHEAD = 256  # Numbers.
-
-
-@helper
-def load_tile(
-    values: Floats, columns: Integers, centre: Floats, scale: Floats, tile: Floats
-) -> int:
-    """Transpose and standardise events. Returns their number, rounded up to whole vectors."""
-    n_events = len(values)
-    whole, size = n_events // WIDE * WIDE, (n_events + WIDE - 1) // WIDE * WIDE
-    for at in range(0, whole, WIDE):
-        for j in range(len(columns)):
-            column, origin, factor = columns[j], centre[j], 1.0 / scale[j]
-            prefetch(values, (at + WIDE, j * WIDE + _LOOK_AHEAD))  # The CPU misses this pattern.
-            store(tile, (j, at), (load_column(values, (at, column)) - origin) * factor)
-    for j in range(len(columns)):
-        column, origin, factor = columns[j], centre[j], 1.0 / scale[j]
-        for event in range(whole, size):
-            tile[j, event] = (values[event, column] - origin) * factor if event < n_events else 0.0
-    return size
-
-
-@helper
-def load_row(source: Floats, offset: float, n_events: int, size: int, row: Floats) -> None:
-    """Fill a row with `source`, if there is one, plus an offset, and pad it with 0."""
-    for event in range(n_events):
-        row[event] = source[event] + offset if len(source) else offset
-    for event in range(n_events, size):
-        row[event] = 0.0
 
 
 @inlined
@@ -78,11 +46,20 @@ def _full_term(tile: Floats, at: int, whitener: Floats, shift: Floats, term: Vec
 
 @inlined
 def _diagonal_term(tile: Floats, at: int, factors: Floats, shift: Floats, term: Vector) -> Vector:
-    odd = fill_wide(0.0)  # A second chain of sums.
+    for pair in range(len(shift) // 2):  # A second chain of sums would spill from the registers.
+        for i in range(2 * pair, 2 * pair + 2):
+            z = fma(load_wide(tile, (i, at)), factors[i], shift[i])
+            term = fma(-z, z, term)
+    return term
+
+
+@inlined
+def _tied_term(whitened: Floats, shift: Floats, term: Vector) -> Vector:
+    odd = fill_wide(0.0)
     for pair in range(len(shift) // 2):
         i = 2 * pair
-        upper = fma(load_wide(tile, (i, at)), factors[i], shift[i])
-        lower = fma(load_wide(tile, (i + 1, at)), factors[i + 1], shift[i + 1])
+        upper = load_wide(whitened, (0, i * WIDE)) + shift[i]
+        lower = load_wide(whitened, (0, (i + 1) * WIDE)) + shift[i + 1]
         term, odd = fma(-upper, upper, term), fma(lower, lower, odd)
     return term - odd
 
@@ -102,14 +79,11 @@ def log_terms(
     if whiteners.shape[1] == 1:
         for at in range(0, size, WIDE):
             for k in range(n_components):
-                factors, height = (
-                    whiteners[min(k, len(whiteners) - 1), 0],
-                    fill_wide(log_heights[k]),
-                )
-                store(terms, (k, at), _diagonal_term(tile, at, factors, shifts[k], height))
+                row, height = whiteners[min(k, len(whiteners) - 1), 0], fill_wide(log_heights[k])
+                store(terms, (k, at), _diagonal_term(tile, at, row, shifts[k], height))
     elif len(whiteners) == n_components:
-        for k in range(n_components):
-            for at in range(0, size, WIDE):
+        for at in range(0, size, WIDE):
+            for k in range(n_components):
                 height = fill_wide(log_heights[k])
                 store(terms, (k, at), _full_term(tile, at, whiteners[k], shifts[k], height))
     else:  # Tied: whiten once, and the components are spheres.
@@ -120,11 +94,7 @@ def log_terms(
                 store(whitened, (0, 2 * pair * WIDE), upper)
                 store(whitened, (0, (2 * pair + 1) * WIDE), lower)
             for k in range(n_components):
-                term = fill_wide(log_heights[k])
-                for j in range(padded):
-                    z = load_wide(whitened, (0, j * WIDE)) + shifts[k, j]
-                    term = fma(-z, z, term)
-                store(terms, (k, at), term)
+                store(terms, (k, at), _tied_term(whitened, shifts[k], fill_wide(log_heights[k])))
 
 
 @helper

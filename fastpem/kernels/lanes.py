@@ -28,6 +28,14 @@ def _register_lanes() -> int:
 LANES = _register_lanes()
 DOUBLE = 2 * LANES
 WIDE = 4 * LANES  # Four registers at once, whose independent chains hide the FMA latency.
+LINE = 8  # Numbers in a cache line.
+
+
+_INTEGER = ir.IntType(64)
+
+
+def _doubles(size: int) -> Any:
+    return ir.VectorType(ir.DoubleType(), size)
 
 
 class _VectorType(types.Type):
@@ -39,7 +47,7 @@ class _VectorType(types.Type):
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: _VectorType) -> None:
-        super().__init__(manager, vector, ir.VectorType(ir.DoubleType(), vector.size))
+        super().__init__(manager, vector, _doubles(vector.size))
 
 
 def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
@@ -160,7 +168,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, size: int)
         for value, kind in zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True)
     ]
     pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
-    return builder.bitcast(pointer, ir.VectorType(ir.DoubleType(), size).as_pointer())
+    return builder.bitcast(pointer, _doubles(size).as_pointer())
 
 
 def _constructors(size: int) -> tuple[Any, Any]:
@@ -187,34 +195,46 @@ load_wide, fill_wide = _constructors(WIDE)
 load_four, _ = _constructors(4)
 
 
-@intrinsic
-def load_column(_: Any, matrix: Any, index: Any) -> Definition:
-    """A wide vector down a column of a C-ordered matrix, from `matrix[index]` on."""
+def _column_loader(n_columns: int) -> Any:
+    """`LINE` numbers down each of some columns of a C-ordered matrix, from `matrix[index]` on."""
+    order = [*range(0, LINE, 2), *range(1, LINE, 2)]  # Two columns then part in one shuffle each.
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = _address(context, builder, signature, values, 1)
-        shape = context.make_array(matrix)(context, builder, values[0]).shape
-        vector = ir.VectorType(ir.DoubleType(), WIDE)(ir.Undefined)
-        for lane in range(WIDE):
-            offset = builder.mul(builder.extract_value(shape, 1), ir.IntType(64)(lane))
-            value = builder.load(builder.gep(first, [offset]), align=8)
-            scalar = builder.extract_element(value, ir.IntType(32)(0))
-            vector = builder.insert_element(vector, scalar, ir.IntType(32)(lane))
-        return vector
+    @intrinsic
+    def load(_: Any, matrix: Any, index: Any) -> Definition:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            first = builder.ptrtoint(_address(context, builder, signature, values, 1), _INTEGER)
+            strides = context.make_array(matrix)(context, builder, values[0]).strides
+            stride, pointer = builder.extract_value(strides, 0), _doubles(n_columns).as_pointer()
+            places = [builder.add(first, builder.mul(stride, _INTEGER(row))) for row in order]
+            rows = [builder.load(builder.inttoptr(place, pointer), align=8) for place in places]
+            while len(rows) > 2:
+                lanes = range(2 * rows[0].type.count)
+                rows = [
+                    _shuffle(builder, *rows[at : at + 2], lanes) for at in range(0, len(rows), 2)
+                ]
+            columns = [
+                _shuffle(builder, *rows, [order.index(row) * n_columns + j for row in range(LINE)])
+                for j in range(n_columns)
+            ]
+            return cgutils.pack_array(builder, columns)
 
-    return _VectorType(WIDE)(matrix, index), generate
+        return types.UniTuple(_VectorType(LINE), n_columns)(matrix, index), generate
+
+    return load
+
+
+load_column, load_two_columns = _column_loader(1), _column_loader(2)
 
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Definition:
-    """Start to fetch a wide vector's worth of memory, which may lie beyond the array."""
+    """Start to fetch the cache line of `array[index]`, which may lie beyond the array."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        line, flag = _address(context, builder, signature, values, 8), ir.IntType(32)
+        line, flag = _address(context, builder, signature, values, LINE), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [line.type, flag, flag, flag])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for offset in range(WIDE // 8):  # For reading, into all caches, as data.
-            builder.call(function, [builder.gep(line, [flag(offset)]), flag(0), flag(3), flag(1)])
+        builder.call(function, [line, flag(0), flag(3), flag(1)])  # To read, all caches, as data.
 
     return types.none(array, index), generate
 
@@ -261,6 +281,14 @@ def total(_: Any, vector: Any) -> Definition:
 
 
 @intrinsic
+def lane(_: Any, vector: Any, index: Any) -> Definition:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.extract_element(*values)
+
+    return types.float64(vector, types.int32), generate
+
+
+@intrinsic
 def four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Definition:
     """The sums of four vectors as one vector, in a third of the instructions of four `total`s."""
 
@@ -287,7 +315,7 @@ def flags_as_bits(_: Any, flags: Any, first: Any) -> Definition:
         kind = ir.VectorType(ir.IntType(8), 64)
         pointer = builder.bitcast(builder.gep(array.data, [values[1]]), kind.as_pointer())
         set_lanes = builder.icmp_unsigned("!=", builder.load(pointer, align=1), kind(None))
-        return builder.bitcast(set_lanes, ir.IntType(64))
+        return builder.bitcast(set_lanes, _INTEGER)
 
     return types.int64(flags, types.int64), generate
 

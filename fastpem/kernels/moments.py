@@ -5,6 +5,8 @@ enough to keep the digits of a narrow, distant component, and the other needs no
 Variables go in pairs, i and i + 1, whose r d are the two rows of `offsets`.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
@@ -20,36 +22,53 @@ from fastpem.kernels.lanes import (
     fma,
     folded,
     four_totals,
+    lane,
     load,
     load_double,
     load_four,
     load_wide,
     store,
     total,
+    where_greater,
 )
 
-
-@inlined
-def _weigh_offsets(
-    x: Floats, size: int, mean: float, r: Floats, keep: bool, add: bool, offsets: Floats
-) -> tuple[float, float]:
-    """One variable's sums of r d and r d x. If `keep`, r d is written or added to `offsets`."""
-    first, second = fill(0.0), fill_wide(0.0)
-    for at in range(0, size, WIDE):
-        values = load_wide(x, (at,))
-        offset = (values - mean) * load_wide(r, (at,))
-        first, second = first + folded(offset), fma(offset, values, second)
-        if keep:
-            store(offsets, (at,), offset + load_wide(offsets, (at,)) if add else offset)
-    return total(first), total(second)
+_GLANCE = 64  # Events, which show whether a component stands apart.
 
 
-@inlined
-def _row_product(first: Floats, second: Floats, size: int) -> float:
-    value = fill_wide(0.0)
-    for at in range(0, size, WIDE):
-        value = fma(load_wide(first, (at,)), load_wide(second, (at,)), value)
-    return total(value)
+def _pair_summer(keeps: bool, adds: bool) -> Callable[..., tuple[Vector, float]]:
+    """Compile a loop that `keeps` r d in `offsets` or not, and `adds` it to what is there or not.
+
+    With branches in one loop, LLVM would hold so many vectors that they spill from the registers.
+    """
+
+    @inlined
+    def sum_pair(
+        tile: Floats, size: int, i: int, means: Floats, shares: Floats, offsets: Floats
+    ) -> tuple[Vector, float]:
+        """The sums of a and b, the pair's r d, and of a x and b y; and that of b x."""
+        mean_x, mean_y = means[i], means[min(i + 1, len(means) - 1)]
+        a_sum = b_sum = fill(0.0)
+        a_x = b_y = b_x = fill_double(0.0)
+        for at in range(0, size, DOUBLE):
+            r, x = load_double(shares, (at,)), load_double(tile, (i, at))
+            a = (x - mean_x) * r
+            a_sum, a_x = a_sum + folded(a), fma(a, x, a_x)
+            if keeps:
+                store(offsets, (0, at), a + load_double(offsets, (0, at)) if adds else a)
+            y = load_double(tile, (i + 1, at))
+            b = (y - mean_y) * r
+            b_sum, b_y = b_sum + folded(b), fma(b, y, b_y)
+            if keeps:
+                b_x = fma(b, x, b_x)
+                store(offsets, (1, at), b + load_double(offsets, (1, at)) if adds else b)
+        return four_totals(a_sum, b_sum, a_x, b_y), total(b_x)
+
+    return sum_pair
+
+
+_sum_diagonal_pair = _pair_summer(keeps=False, adds=False)
+_sum_pair = _pair_summer(keeps=True, adds=False)
+_sum_further_tied_pair = _pair_summer(keeps=True, adds=True)
 
 
 @inlined
@@ -61,8 +80,6 @@ def _add_four(second: Floats, i: int, j: int, a: Vector, b: Vector, c: Vector, d
 @helper
 def _add_off_diagonal(tile: Floats, size: int, i: int, offsets: Floats, second: Floats) -> None:
     """Add r d x' of a pair below the diagonal, in register blocks of 2 by 4 and 2 by 2."""
-    if i + 1 < len(second):
-        second[i + 1, i] += _row_product(offsets[1], tile[i], size)
     for j in range(0, i - 2, 4):
         a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = fill(0.0)
         for at in range(0, size, LANES):
@@ -98,38 +115,52 @@ def _add_components(
 ) -> None:
     n_components, p = means.shape
     is_diagonal, is_tied = second.shape[1] == 1, len(second) < n_components
-    for i in range(0, p, 2):
+    for pair in range((p + 1) // 2):
+        i = 2 * pair
         for k in range(n_components):
-            matrix, add = second[0 if is_tied else k], is_tied and k > 0
-            for j in range(i, min(i + 2, p)):
-                r_d, r_d_x = _weigh_offsets(
-                    tile[j], size, means[k, j], shares[k], not is_diagonal, add, offsets[j - i]
-                )
-                first[k, j] += r_d
-                matrix[0 if is_diagonal else j, j] += r_d_x
-            if not is_diagonal and (not is_tied or k == n_components - 1):
+            matrix, inputs = second[0 if is_tied else k], (tile, size, i, means[k], shares[k])
+            if is_diagonal:
+                sums, across = _sum_diagonal_pair(*inputs, offsets)
+            elif is_tied and k > 0:
+                sums, across = _sum_further_tied_pair(*inputs, offsets)
+            else:
+                sums, across = _sum_pair(*inputs, offsets)
+            first[k, i] += lane(sums, 0)
+            matrix[0 if is_diagonal else i, i] += lane(sums, 2)
+            if i + 1 < p:
+                first[k, i + 1] += lane(sums, 1)
+                matrix[0 if is_diagonal else i + 1, i + 1] += lane(sums, 3)
+                if not is_diagonal:
+                    matrix[i + 1, i] += across
+            if i and not is_diagonal and (not is_tied or k == n_components - 1):
                 _add_off_diagonal(tile, size, i, offsets, matrix)
+
+
+@inlined
+def _share_of_members(shares: Floats, size: int) -> float:
+    n_members, size = fill_wide(0.0), min(size, _GLANCE)
+    for at in range(0, size, WIDE):
+        share = load_wide(shares, (at,))
+        n_members += where_greater(share * share, 0.0, 1.0, 0.0)
+    return total(n_members) / size
 
 
 @helper
 def _gather_members(
-    tile: Floats, size: int, shares: Floats, most: float, members: Floats, places: Integers
+    tile: Floats, size: int, shares: Floats, members: Floats, places: Integers
 ) -> int:
     """Copy the events whose share is not 0, with those shares in the last row.
 
-    Returns their number, rounded up to whole vectors, or -1 if they are over a fraction `most`.
+    Returns their number, rounded up to whole vectors.
     """
     n_members = 0
-    for start in range(0, size, WIDE):
-        for event in range(start, start + WIDE):
-            places[np.uintp(n_members)] = event  # Unsigned indices need no test of their sign.
-            n_members += shares[np.uintp(event)] != 0.0
-        if n_members > most * (start + 2 * WIDE):
-            return -1
-    for j in range(len(members)):
-        source = tile[j] if j < len(members) - 1 else shares
+    for event in range(size):
+        places[np.uintp(n_members)] = event  # Unsigned indices need no test of their sign.
+        n_members += shares[event] != 0.0
+    for j in range(len(tile)):
+        source, target = (tile[j], members[j]) if j < len(tile) - 1 else (shares, members[-1])
         for member in range(n_members):
-            members[j, member] = source[np.uintp(places[member])]
+            target[member] = source[np.uintp(places[member])]
     padded = (n_members + WIDE - 1) // WIDE * WIDE
     for member in range(n_members, padded):
         members[-1, member] = 0.0
@@ -154,13 +185,14 @@ def add_moments(
     """
     n_components, p = means.shape
     cycles = 0.4 * p + 0.08 * p * (second.shape[1] - 1)  # For one event and one component.
-    if len(second) < n_components or cycles < 3:
-        _add_components(tile, size, shares, means, offsets, first, second)
-        return
-    worth_gathering = (cycles - 1.5) / (1.3 * cycles + p)
-    for k in range(n_components):
-        own = slice(k, k + 1)
-        n_members = _gather_members(tile, size, shares[k], worth_gathering, members, places)
-        events = (tile, size, shares[own]) if n_members < 0 else (members, n_members, members[-1:])
-        if n_members:
-            _add_components(*events, means[own], offsets, first[own], second[own])
+    worth_gathering = (cycles - 1.5) / (1.3 * cycles + p) if len(second) == n_components else 0.0
+    start = 0
+    for k in range(n_components + 1):
+        is_last = k == n_components
+        if is_last or (cycles > 3 and _share_of_members(shares[k], size) < worth_gathering):
+            run = slice(start, k)
+            _add_components(tile, size, shares[run], means[run], offsets, first[run], second[run])
+            if not is_last:
+                own, start = slice(k, k + 1), k + 1
+                events = members, _gather_members(tile, size, shares[k], members, places)
+                _add_components(*events, members[-1:], means[own], offsets, first[own], second[own])

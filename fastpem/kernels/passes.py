@@ -14,8 +14,6 @@ from fastpem.arrays import Floats, Integers
 from fastpem.kernels.density import (
     exponentiate,
     find_largest,
-    load_row,
-    load_tile,
     log_likelihood_of,
     log_terms,
     name_largest,
@@ -28,6 +26,7 @@ from fastpem.kernels.layout import Events, Parameters, aligned_rows, copy_row
 from fastpem.kernels.matrices import factorise
 from fastpem.kernels.moments import add_moments
 from fastpem.kernels.threads import Queue, ThreadedKernel, spread
+from fastpem.kernels.tiles import load_row, load_tile
 
 ALL_ROWS = np.empty((0, 2), dtype=np.int64)
 
@@ -79,7 +78,7 @@ def _pass_share(
     n_terms = n_components + (len(log_background) > 0)
     tile = aligned_rows(p + 1, length)
     scratch = aligned_rows(2, max(length, (p + 1) * WIDE))
-    members = aligned_rows(p + 1, length), np.empty(length, dtype=np.int64)
+    members = aligned_rows(p + 2, length), np.empty(length, dtype=np.int64)
     per_event = aligned_rows(n_terms + 3, length)
     terms, tile_weights = per_event[:n_terms], per_event[n_terms]
     largest, sums = per_event[n_terms + 1], per_event[n_terms + 2]
