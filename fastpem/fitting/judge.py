@@ -16,7 +16,7 @@ from fastpem.fitting.shrinkage import constraint_over
 from fastpem.kernels import passes
 from fastpem.kernels.contrast import contrast
 from fastpem.kernels.layout import Events
-from fastpem.kernels.windows import gather_windows
+from fastpem.kernels.windows import Gathered, gather_windows, window_sizes
 from fastpem.model.forms import Form, full_matrices
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty
@@ -25,7 +25,7 @@ _WINDOW_WIDTHS = 3.5
 _NARROWING = 2.5  # How much narrower than its start a bump may become in one fit.
 # Toys stop as early as the data do, so a short fit costs a little power and no validity.
 _SHORT_FIT = Stopping(max_iter=10, tol=0.5)
-_VALUES_AT_ONCE = 2**25  # Bounds the memory of windows, even if each held every event.
+_VALUES_AT_ONCE = 2**22  # Bounds the memory of windows.
 
 
 class Judged(NamedTuple):
@@ -62,30 +62,27 @@ class Judge:
         """Bumps on the boxes that hold the most data above each split's likeliest background."""
         shortfalls, precision = self.pool.rate_prior(splits.pulls)
         scales = np.exp(shortfalls * precision / (precision + self._information))
-        return self.scanner.starts(splits.labels, scales)
+        return self.scanner.starts(splits, scales)
 
     def __call__(self, bumps: Bumps, splits: Splits) -> Judged:
-        labels = splits.labels
         bumps = bumps.reduced(bumps.variables.argsort(axis=1))
-        at_once = max(2, _VALUES_AT_ONCE // (labels.shape[1] * (3 + bumps.variables.shape[1])))
-        n_data = np.array([np.count_nonzero(row) for row in labels])
-        parts = [
-            self._judge(bumps.take(slice(start, start + at_once)), splits, n_data)
-            for start in range(0, bumps.n_bumps, at_once)
-        ]
+        cells, limits = self.scanner.cells, self._limits(bumps)
+        sizes = window_sizes(cells, bumps.variables, limits)
+        batches = sizes.cumsum() * (3 + bumps.variables.shape[1]) // _VALUES_AT_ONCE
+        parts = []
+        for rows in np.split(np.arange(bumps.n_bumps), np.flatnonzero(np.diff(batches)) + 1):
+            some, labelled = bumps.take(rows), (self.scores, splits.labels, bumps.splits[rows])
+            windows = gather_windows(cells, some.variables, limits[rows], sizes[rows], *labelled)
+            parts.append(self._judge(some, windows, splits))
         fitted, *rest = zip(*parts, strict=True)
         return Judged(Bumps.join(list(fitted)), *map(np.concatenate, rest))
 
-    def _judge(self, bumps: Bumps, splits: Splits, n_data_by_split: Integers) -> Judged:
-        limits = self._limits(bumps)
-        windows = gather_windows(
-            self.scanner.cells, self.scores, splits.labels, bumps.splits, bumps.variables, limits
-        )
+    def _judge(self, bumps: Bumps, windows: Gathered, splits: Splits) -> Judged:
         everything, data = windows.bounds[:, ::2], windows.bounds[:, :2]
         events = Events.plain(windows.values)
         log_model = passes.log_density(events, self.model.marginals(bumps.variables), everything)
 
-        n_data = n_data_by_split[bumps.splits].astype(float)
+        n_data = splits.n_data[bumps.splits].astype(float)
         start = bumps.parameters
         shortfalls, precision = self.pool.rate_prior(splits.pulls[bumps.splits])
         local = events._replace(log_background=log_model)

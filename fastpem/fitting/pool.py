@@ -30,7 +30,8 @@ _ALWAYS_SIMULATED = 65_536
 _FEWEST_SIMULATED = 10
 
 
-class Splits(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Splits:
     """Ways to label the pool, of which one is the observed and the others are toys."""
 
     labels: Flags  # (splits, events): True for data
@@ -38,7 +39,11 @@ class Splits(NamedTuple):
 
     @staticmethod
     def join(batches: "list[Splits]") -> "Splits":
-        return Splits(*map(np.concatenate, zip(*batches, strict=True)))
+        return Splits(np.vstack([b.labels for b in batches]), np.hstack([b.pulls for b in batches]))
+
+    @cached_property
+    def n_data(self) -> Integers:
+        return np.array([np.count_nonzero(row) for row in self.labels])
 
 
 class _Layer(NamedTuple):

@@ -9,6 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from fastpem.arrays import Flags, Floats, Integers, rows_of
 from fastpem.fitting.bumps import Bumps, best_of_each
+from fastpem.fitting.pool import Splits
 from fastpem.kernels import passes
 from fastpem.kernels.cuts import add_cuts
 from fastpem.kernels.layout import Events
@@ -81,12 +82,12 @@ class Scanner:
     def cell_of(self, variable: int, scores: Floats) -> Integers:
         return count_up_to(self.edges[variable, 1:-1], scores)
 
-    def starts(self, labels: Flags, scales: Floats) -> list[Bumps]:
+    def starts(self, splits: Splits, scales: Floats) -> list[Bumps]:
         """Bumps on the best boxes of each split: one batch for each number of variables.
 
         A split's background is its number of data events times its entry in `scales`.
         """
-        n_data = np.array([np.count_nonzero(row) for row in labels])
+        labels, n_data = splits.labels, splits.n_data
         scales = scales * n_data / self._expected_total
         singles = self._scan(self._grids[1], 1, labels, scales, _N_STARTS[0])
         found = [singles]

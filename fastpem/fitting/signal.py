@@ -12,7 +12,7 @@ from fastpem.fitting.background import Background, density_in
 from fastpem.fitting.finder import Finder, blind_model
 from fastpem.fitting.frozen import FrozenFit
 from fastpem.fitting.judge import Judged
-from fastpem.fitting.pool import pool_events
+from fastpem.fitting.pool import Splits, pool_events
 from fastpem.fitting.problem import NO_PENALTY, Candidate
 from fastpem.fitting.rate import UNKNOWN_RATE
 from fastpem.fitting.selection import ComponentChoice, component_counts
@@ -114,8 +114,8 @@ def _excesses(
     """
     pool = finder.pool
     labels = pool.is_data[None].copy()
-    split = pool.observed._replace(labels=labels)
     for _ in range(most):
+        split = Splits(labels, pool.observed.pulls)
         found = finder.find(split).best.get(0)
         if found is None:
             return

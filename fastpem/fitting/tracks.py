@@ -13,6 +13,7 @@ from fastpem.fitting.maximise import Floor
 from fastpem.fitting.problem import Problem
 from fastpem.fitting.subsamples import draw_rows, is_worth_thinning, subsample, wild_rows
 from fastpem.kernels.layout import Events, Parameters
+from fastpem.kernels.passes import event_cycles
 
 # Budgets, in rough CPU cycles for one pass.
 _FINAL_CYCLES = 1e7
@@ -76,9 +77,9 @@ class Tracks:
 
     def cycles(self, n_components: int) -> float:
         """Roughly what a pass spends on one event."""
-        if self._form.shared:
-            return n_components * (12 + self._p) + self._p**2 / 4
-        return n_components * (12 + (self._p if self._form.diagonal else self._p**2 / 4))
+        form, p = self._form, self._p
+        shape = 1 if form.shared else n_components, 1 if form.diagonal else p, p
+        return float(event_cycles.py_func(n_components, *shape))  # type: ignore[attr-defined]
 
     def _fewest(self, n_components: int) -> float:
         return 10 * max(n_components * self._form.fewest_events(self._p), 200)

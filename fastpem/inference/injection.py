@@ -10,7 +10,7 @@ from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.tables import EventsLike
 from fastpem.fitting.background import Background
 from fastpem.fitting.finder import Finder, blind_model
-from fastpem.fitting.pool import Pool, pool_events
+from fastpem.fitting.pool import Pool, Splits, pool_events
 from fastpem.fitting.rate import Rate
 from fastpem.inference.inputs import read_signal, read_simulation_again
 from fastpem.inference.result import SearchResult, require_result
@@ -86,10 +86,10 @@ def injection_scan(
             pool = background.with_data(background.is_data, typical, generator)
             model = blind_model(pool, modelling, generator, False)
             for experiment in range(n_experiments):
-                labels, pulls = background.toy(generator)
+                toy = background.toy(generator)
                 added = _draw(planted, generator.poisson(mean), generator)
-                pool = background.with_data(labels[0], added, generator)
-                split = pool.observed._replace(pulls=pool.observed.pulls + pulls)
+                pool = background.with_data(toy.labels[0], added, generator)
+                split = Splits(pool.observed.labels, pool.observed.pulls + toy.pulls)
                 found = Finder(pool, model, form, settings.penalty, generator).find(split)
                 row[experiment] = found.statistics[0]
                 bar.update()

@@ -44,7 +44,7 @@ def burst(
     """Up to `n_steps` unpenalised steps. Returns their number, and then what `review` does."""
     events = values, columns, centre, scale, weights, log_background
     no_scores = np.empty(0), np.empty((0, 0)), np.empty(0, dtype=np.intp)
-    per_event = event_cycles(means.shape[1], covariances[0].size)
+    per_event = event_cycles(means.shape[1], *covariances.shape[1:])
     cycles = len(fits) * len(values) * per_event + 2 * matrix_cycles(covariances)
     n_done = 0
     while n_done < min(n_steps, _BURST_CYCLES / cycles) and len(fits):

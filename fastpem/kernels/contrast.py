@@ -12,13 +12,14 @@ import numpy as np
 
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.elementary import NEAR_UNDERFLOW, exp, log
-from fastpem.kernels.jit import allocating, helper, inlined
-from fastpem.kernels.lanes import LANES, Vector, fill, fma, load, store, total
-from fastpem.kernels.layout import aligned_rows, copy_row
+from fastpem.kernels.jit import cold_allocating, helper, inlined
+from fastpem.kernels.lanes import LANES, Vector, fill, fma, load, load_some, store, total
+from fastpem.kernels.layout import aligned_rows
 from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 from fastpem.kernels.windows import Gathered
 
-_RATIO, _ODDS, _LABEL, _EVENT = range(4)  # The rows of a window's scratch array.
+_N_ROWS = 3
+_RATIO, _ODDS, _LABEL = range(_N_ROWS)  # The rows of a window's scratch array.
 _LARGEST_LOG_RATIO = 50.0
 _MOST_STEPS = 8
 _NEGLIGIBLE_SHARE = 0.01  # Of the window's typical signal probability.
@@ -118,44 +119,71 @@ def _fit_amplitude(
     return max(2 * (gain - without), 0.0), amplitude, math.exp(t)
 
 
-@inlined
-def _add_powers(sums: Floats, first: int, end: int, j: int, term: Vector, x: Vector) -> None:
-    """Add term, term x, term x^2 and so on to some rows."""
-    for row in range(first, end):
-        store(sums, (row, j), load(sums, (row, j)) + term)
-        term *= x
-
-
 @helper
-def _add_moments(
-    window: Floats, rows: Integers, scores: Floats, amplitude: float, rate: float, sums: Floats
-) -> None:
-    largest = 0.0
+def _weigh_events(
+    window: Floats, rows: Integers, amplitude: float, rate: float, chosen: Integers
+) -> int:
+    """List the events that matter to the moments, and overwrite the window with their weights.
+
+    Those are s e, s^2 var(e) and, for the data, s. Returns the number of events.
+    """
+    largest, n_chosen = 0.0, 0
     for place in range(len(rows)):
         largest = max(largest, window[_RATIO, place] * window[_LABEL, place])
     negligible = _NEGLIGIBLE_SHARE * min(amplitude * largest, 1.0)
-    n_signal = 1e-300
     for place in range(len(rows)):
-        excess = amplitude * window[_RATIO, place]
-        if excess <= negligible:
-            continue
-        odds, label = window[_ODDS, place] * rate * (1.0 + excess), window[_LABEL, place]
-        share, chance = excess / (1.0 + excess), odds / (1.0 + odds)
-        residual, variance = share * (label - chance), share**2 * chance / (1.0 + odds)
-        n_signal += share * label
-        event = window[_EVENT, : scores.shape[1]]
-        copy_row(scores[rows[place]], event)
-        for j in range(0, len(event), LANES):
-            x = load(window, (_EVENT, j))
-            _add_powers(sums, 0, 3, j, fill(residual), x)
-            _add_powers(sums, 3, 8, j, fill(variance), x)
-            _add_powers(sums, 8, 10, j, share * label * x, x)
-    for j in range(scores.shape[1]):
-        sums[8, j] /= n_signal
-        sums[9, j] /= n_signal
+        matters, to = amplitude * window[_RATIO, place] > negligible, np.uintp(n_chosen)
+        for row in range(_N_ROWS):
+            window[row, to] = window[row, place]
+        chosen[to], n_chosen = rows[place], n_chosen + matters  # No branch to miss.
+    for at in range(0, n_chosen, LANES):
+        excess, odds = _odds(window, at, amplitude, rate)
+        share, miss, label = excess / (1.0 + excess), 1.0 / (1.0 + odds), load(window, (_LABEL, at))
+        store(window, (0, at), share * (label - odds * miss))
+        store(window, (1, at), share * share * odds * miss * miss)
+        store(window, (2, at), share * label)
+    return n_chosen
 
 
-@allocating
+@helper
+def _sum_moments(weights: Floats, rows: Integers, scores: Floats, sums: Floats) -> None:
+    """Variables are the lanes here."""
+    p, n_signal = scores.shape[1], 1e-300
+    for place in range(len(rows)):
+        n_signal += weights[2, place]
+    for j in range(0, p, LANES):
+        e0 = e1 = e2 = v0 = v1 = v2 = v3 = v4 = s1 = s2 = fill(0.0)
+        for place in range(len(rows)):
+            x = load_some(scores, (np.uintp(rows[place]), j), p - j)
+            e, v, s, square = weights[0, place], weights[1, place], weights[2, place], x * x
+            e0, e1, e2 = e0 + e, fma(e, x, e1), fma(e, square, e2)
+            s1, s2, v0, v1 = fma(s, x, s1), fma(s, square, s2), v0 + v, fma(v, x, v1)
+            term = v * square
+            v2, v3, v4 = v2 + term, fma(term, x, v3), fma(term, square, v4)
+        totals = e0, e1, e2, v0, v1, v2, v3, v4, s1 / n_signal, s2 / n_signal
+        for row in range(len(totals)):
+            store(sums, (row, j), totals[row])
+
+
+@helper
+def _load_window(
+    n_data: int, rows: Integers, log_bump: Floats, log_model: Floats, odds: Floats, window: Floats
+) -> int:
+    """Returns the number of events, rounded up to whole vectors."""
+    size = (len(rows) + LANES - 1) // LANES * LANES
+    for place in range(len(rows)):
+        window[_RATIO, place] = min(log_bump[place] - log_model[place], _LARGEST_LOG_RATIO)
+        window[_LABEL, place] = place < n_data
+    for place in range(len(rows)):
+        window[_ODDS, place] = odds[np.uintp(rows[place])]
+    for place in range(len(rows), size):
+        window[_RATIO, place] = window[_ODDS, place] = window[_LABEL, place] = 0.0
+    for at in range(0, size, LANES):
+        store(window, (_RATIO, at), exp(load(window, (_RATIO, at)), NEAR_UNDERFLOW))
+    return size
+
+
+@cold_allocating
 def _contrast_share(
     queue: Queue,
     bounds: Integers,
@@ -171,29 +199,21 @@ def _contrast_share(
     deviances: Floats,
     moments: Floats,
 ) -> None:
-    longest = scores.shape[1]
+    longest = 0
     for index in range(len(bounds)):
         longest = max(longest, bounds[index, 2] - bounds[index, 0])
-    window = aligned_rows(4, longest // LANES * LANES + LANES)
+    window = aligned_rows(_N_ROWS, longest // LANES * LANES + LANES)
+    chosen = np.empty(longest, dtype=np.int64)
     for index in queue:
-        first, n_events = bounds[index, 0], bounds[index, 2] - bounds[index, 0]
-        size = (n_events + LANES - 1) // LANES * LANES
-        for place in range(n_events):
-            log_ratio = log_bump[first + place] - log_background[first + place]
-            window[_RATIO, place] = min(log_ratio, _LARGEST_LOG_RATIO)
-            window[_ODDS, place] = odds[rows[first + place]]
-            window[_LABEL, place] = first + place < bounds[index, 1]
-        for place in range(n_events, size):
-            window[_RATIO, place] = window[_ODDS, place] = window[_LABEL, place] = 0.0
-        for at in range(0, size, LANES):
-            store(window, (_RATIO, at), exp(load(window, (_RATIO, at)), NEAR_UNDERFLOW))
+        own, n_data = slice(bounds[index, 0], bounds[index, 2]), bounds[index, 1] - bounds[index, 0]
+        size = _load_window(n_data, rows[own], log_bump[own], log_background[own], odds, window)
         over_events, amplitude, rate = _fit_amplitude(
             window, size, amplitudes[index], residuals[index], information
         )
         deviances[index] = evidence(over_events, over_model[index], _mean_chance(window, size))
         if moments.shape[2]:
-            inside = rows[first : first + n_events]
-            _add_moments(window, inside, scores, amplitude, rate, moments[index])
+            n_chosen = _weigh_events(window, rows[own], amplitude, rate, chosen)
+            _sum_moments(window, chosen[:n_chosen], scores, moments[index])
 
 
 @ThreadedKernel

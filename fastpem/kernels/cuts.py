@@ -10,9 +10,9 @@ import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.jit import allocating, helper
-from fastpem.kernels.lanes import load_four, store
+from fastpem.kernels.lanes import four_of, load_four, store
 from fastpem.kernels.threads import Queue, ThreadedKernel, spread
-from fastpem.kernels.windows import CHUNK, list_marked, mark_within
+from fastpem.kernels.windows import list_marked, mark_within, room_for_marks
 
 _DATA, _EXPECTED, _VARIANCE = range(3)
 _EXTRA_VARIANCE = 2.0  # Keeps a handful of events from looking significant.
@@ -33,16 +33,13 @@ def _tally(
 ) -> None:
     """Sum data, expectation and variance by variable and class, and accumulate over classes."""
     sums.fill(0.0)
-    event_sums = sums[0, 0]  # Borrowed: it is the empty sum before the first class.
-    for event in members:
+    for member in members:
+        event = np.uintp(member)  # Unsigned indices need no test of their sign.
         chance = chances[event]
-        event_sums[_DATA], event_sums[_EXPECTED] = is_data[event], chance
-        event_sums[_VARIANCE] = chance * (1.0 - chance)
-        terms = load_four(event_sums, (0,))
+        terms = four_of(is_data[event], chance, chance * (1.0 - chance), 0.0)
         for variable in range(classes.shape[1]):
             place = (variable, classes[event, variable] + 1, 0)
             store(sums, place, load_four(sums, place) + terms)
-    event_sums.fill(0.0)
     for variable in range(len(sums)):
         for end in range(1, sums.shape[1]):
             place = (variable, end, 0)
@@ -55,6 +52,18 @@ def _pull(sums: Floats, first: int, end: int) -> tuple[float, float]:
     excess = sums[end, _DATA] - sums[first, _DATA] - sums[end, _EXPECTED] + sums[first, _EXPECTED]
     variance = sums[end, _VARIANCE] - sums[first, _VARIANCE] + _EXTRA_VARIANCE
     return excess * abs(excess) / variance, excess
+
+
+@helper
+def _best_cut(sums: Floats, spans: Integers, used: Flags) -> tuple[float, float, int, int]:
+    """Its merit, excess, variable and span. The variable is -1 if no cut gains enough."""
+    best = _pull(sums[0], 0, sums.shape[1] - 1)[0] + _LEAST_GAIN, 0.0, -1, -1
+    for variable in range(len(sums)):
+        for span in range(0 if used[variable] else len(spans)):
+            merit, excess = _pull(sums[variable], spans[span, 0], spans[span, 1])
+            if merit > best[0]:
+                best = merit, excess, variable, span
+    return best
 
 
 @allocating
@@ -74,30 +83,22 @@ def _cut_share(
 ) -> None:
     n_events, p = classes.shape
     n_classes = spans[-1, 1]
-    inside, used = np.empty(CHUNK, dtype=np.bool_), np.empty(p, dtype=np.bool_)
-    members, sums = np.empty(n_events + 1, dtype=np.int64), np.empty((p, n_classes + 1, 4))
+    used, sums = np.empty(p, dtype=np.bool_), np.empty((p, n_classes + 1, 4))
+    marks, members = room_for_marks(n_events)
     for seed in queue:
-        n_members = 0
-        for start in range(0, n_events, CHUNK):
-            size = mark_within(cells, start, variables[seed], limits[seed], inside)
-            n_members += list_marked(inside, size, start, members[n_members:])
+        mark_within(cells, variables[seed], limits[seed], marks)
+        n_members = list_marked(marks, members)
         used.fill(False)
         used[variables[seed, 0]] = used[variables[seed, 1]] = True
 
         for depth in range(merits.shape[1]):
             _tally(members[:n_members], labels[splits[seed]], chances, classes, sums)
-            best, chosen = _pull(sums[0], 0, n_classes)[0] + _LEAST_GAIN, -1
-            for variable in range(p):
-                for span in range(0 if used[variable] else len(spans)):
-                    merit, excess = _pull(sums[variable], spans[span, 0], spans[span, 1])
-                    if merit > best:
-                        best, chosen = merit, variable
-                        merits[seed, depth], excesses[seed, depth] = merit, excess
-                        choices[seed, depth, 0], choices[seed, depth, 1] = variable, span
+            merit, excess, chosen, span = _best_cut(sums, spans, used)
             if chosen < 0:
                 break
-            used[chosen] = True
-            first, end = spans[choices[seed, depth, 1]]
+            merits[seed, depth], excesses[seed, depth], used[chosen] = merit, excess, True
+            choices[seed, depth, 0], choices[seed, depth, 1] = chosen, span
+            first, end = spans[span, 0], spans[span, 1]
             n_before, n_members = n_members, 0
             for event in members[:n_before]:
                 members[n_members] = event
@@ -120,7 +121,7 @@ def add_cuts(
     limits: Integers,
     depth: int,
 ) -> Cuts:
-    """Add up to `depth` cuts to seeds, which are given as windows are (see `gather_windows`).
+    """Add up to `depth` cuts to seeds, which are given as windows are (see `window_sizes`).
 
     A cut keeps one of the `spans` (first, end) of a variable's `classes` (events, p). The last
     span ends with the last class.

@@ -72,9 +72,9 @@ class Kernel:
         self.address = 0  # Of its machine code, once it has run.
 
     def __call__(self, *inputs: Any, out: tuple[Any, ...] = ()) -> Any:
-        arguments = (*map(_canonical, inputs), *out)
-        if self.address:
-            return self.compiled(*arguments)
+        if self.address:  # Numba now takes a writable array for a read-only one.
+            return self.compiled(*map(_in_order, inputs), *out)
+        arguments = (*(_read_only(_in_order(argument)) for argument in inputs), *out)
         with global_compiler_lock:  # Another thread may be making its first call too.
             numba.get_num_threads()  # Loads the threading layer, which cached code refers to.
             with event.install_listener("numba:compile", _Notice()), _no_garbage_collection():
@@ -115,13 +115,19 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _canonical(argument: Any) -> Any:
-    if not isinstance(argument, np.ndarray):
-        return argument
-    flags = argument.flags
-    view = argument.view() if flags.c_contiguous and flags.aligned else argument.copy()
-    view.setflags(write=False)
-    return view
+def _in_order(argument: Any) -> Any:
+    if isinstance(argument, np.ndarray):
+        flags = argument.flags
+        if not (flags.c_contiguous and flags.aligned):
+            return argument.copy()
+    return argument
+
+
+def _read_only(argument: Any) -> Any:
+    if isinstance(argument, np.ndarray):
+        argument = argument.view()
+        argument.setflags(write=False)
+    return argument
 
 
 class _Notice(event.Listener):

@@ -56,7 +56,7 @@ def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(first, second, mask)
 
 
-def _broadcast(builder: Any, scalar: Any, size: int) -> Any:
+def broadcast(builder: Any, scalar: Any, size: int) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, size), ir.Undefined)
     first = builder.insert_element(empty, scalar, ir.IntType(32)(0))
     return _shuffle(builder, first, empty, [0] * size)
@@ -68,7 +68,7 @@ def _lanewise(emit: Callable[..., Any], *operands: Any) -> Definition:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vectors = [
-            value if kind == vector else _broadcast(builder, value, vector.size)
+            value if kind == vector else broadcast(builder, value, vector.size)
             for kind, value in zip(signature.args, values, strict=True)
         ]
         return emit(builder, *vectors)
@@ -144,7 +144,7 @@ def _bitwise(instruction: str) -> Any:
     @intrinsic
     def apply(_: Any, vector: Any, integer: Any) -> Definition:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            operand = _broadcast(builder, values[1], vector.size)
+            operand = broadcast(builder, values[1], vector.size)
             bits = builder.bitcast(values[0], operand.type)
             return builder.bitcast(getattr(builder, instruction)(bits, operand), values[0].type)
 
@@ -182,7 +182,7 @@ def _constructors(size: int) -> tuple[Any, Any]:
     @intrinsic
     def fill(_: Any, scalar: Any) -> Definition:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return _broadcast(builder, values[0], size)
+            return broadcast(builder, values[0], size)
 
         return _VectorType(size)(types.float64), generate
 
@@ -193,6 +193,22 @@ load, fill = _constructors(LANES)
 load_double, fill_double = _constructors(DOUBLE)
 load_wide, fill_wide = _constructors(WIDE)
 load_four, _ = _constructors(4)
+
+
+@intrinsic
+def load_some(_: Any, array: Any, index: Any, count: Any) -> Definition:
+    """A vector of which only the first `count` lanes are read. The others are 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        counts = broadcast(builder, values[2], LANES)
+        wanted = builder.icmp_signed("<", counts.type(list(range(LANES))), counts)
+        place = _address(context, builder, signature, values, LANES)
+        operands = [place, ir.IntType(32)(8), wanted, _doubles(LANES)(None)]
+        kind = ir.FunctionType(_doubles(LANES), [operand.type for operand in operands])
+        name = f"llvm.masked.load.v{LANES}f64.p0"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+    return _VectorType(LANES)(array, index, types.int64), generate
 
 
 def _column_loader(n_columns: int) -> Any:
@@ -209,11 +225,11 @@ def _column_loader(n_columns: int) -> Any:
             rows = [builder.load(builder.inttoptr(place, pointer), align=8) for place in places]
             while len(rows) > 2:
                 lanes = range(2 * rows[0].type.count)
-                rows = [
-                    _shuffle(builder, *rows[at : at + 2], lanes) for at in range(0, len(rows), 2)
-                ]
+                pairs = zip(rows[::2], rows[1::2], strict=True)
+                rows = [_shuffle(builder, front, back, lanes) for front, back in pairs]
+            starts = [order.index(row) * n_columns for row in range(LINE)]
             columns = [
-                _shuffle(builder, *rows, [order.index(row) * n_columns + j for row in range(LINE)])
+                _shuffle(builder, rows[0], rows[1], [start + j for start in starts])
                 for j in range(n_columns)
             ]
             return cgutils.pack_array(builder, columns)
@@ -281,6 +297,17 @@ def total(_: Any, vector: Any) -> Definition:
 
 
 @intrinsic
+def four_of(_: Any, a: Any, b: Any, c: Any, d: Any) -> Definition:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = _doubles(4)(ir.Undefined)
+        for index, value in enumerate(values):
+            vector = builder.insert_element(vector, value, _INTEGER(index))
+        return vector
+
+    return _VectorType(4)(*[types.float64] * 4), generate
+
+
+@intrinsic
 def lane(_: Any, vector: Any, index: Any) -> Definition:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.extract_element(*values)
@@ -304,25 +331,3 @@ def four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Definition:
         return add_lanes(ab, cd, [0, 1, 4, 5], [2, 3, 6, 7])
 
     return _VectorType(4)(a, b, c, d), generate
-
-
-@intrinsic
-def flags_as_bits(_: Any, flags: Any, first: Any) -> Definition:
-    """The 64 booleans from `flags[first]` on as one integer, with the first as its lowest bit."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        array = context.make_array(flags)(context, builder, values[0])
-        kind = ir.VectorType(ir.IntType(8), 64)
-        pointer = builder.bitcast(builder.gep(array.data, [values[1]]), kind.as_pointer())
-        set_lanes = builder.icmp_unsigned("!=", builder.load(pointer, align=1), kind(None))
-        return builder.bitcast(set_lanes, _INTEGER)
-
-    return types.int64(flags, types.int64), generate
-
-
-@intrinsic
-def trailing_zeros(_: Any, bits: Any) -> Definition:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.cttz(values[0], ir.IntType(1)(0))
-
-    return types.int64(types.int64), generate

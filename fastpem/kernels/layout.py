@@ -97,11 +97,18 @@ class Parameters(NamedTuple):
 
 @cold_allocating
 def aligned_rows(n_rows: int, length: int) -> Floats:
-    """Zeroed scratch rows on cache-line boundaries, padded so that they fall in different sets."""
+    """Scratch rows on cache-line boundaries, padded so that they fall in different sets.
+
+    Only the padding and the last row are 0.
+    """
     stride = length + 8
-    memory = np.zeros(n_rows * stride + 8)
+    memory = np.empty(n_rows * stride + 8)
     first = (64 - np.int64(memory.ctypes.data) % 64) % 64 // 8
-    return memory[first : first + n_rows * stride].reshape(n_rows, stride)
+    rows = memory[first : first + n_rows * stride].reshape(n_rows, stride)
+    for row in range(n_rows):
+        for at in range(length if row < n_rows - 1 else 0, stride):
+            rows[row, at] = 0.0
+    return rows
 
 
 @helper

@@ -3,13 +3,13 @@
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.kernels.jit import helper
+from fastpem.kernels.jit import cold
 from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 
 _BLOCK = 256
 
 
-@helper
+@cold  # Tuned for speed, LLVM would bring the branch back, or use slow gathers.
 def _count_share(queue: Queue, edges: Floats, values: Floats, counts: Integers) -> None:
     for block in queue:
         own = slice(block * _BLOCK, (block + 1) * _BLOCK)
@@ -17,8 +17,7 @@ def _count_share(queue: Queue, edges: Floats, values: Floats, counts: Integers) 
         while n_open:  # A whole block takes each step, so that the CPU overlaps its searches.
             step = (n_open + 1) // 2
             for at in range(len(some)):
-                gap = some[at] - edges[np.uintp(found[at] + step - 1)] + 0.0  # Never -0.
-                found[at] += step & ~(np.float64(gap).view(np.int64) >> 63)  # By its sign bit.
+                found[at] += step * (edges[np.uintp(found[at] + step - 1)] <= some[at])
             n_open -= step
 
 

@@ -10,7 +10,7 @@ from fastpem.kernels.threads import Queue, ThreadedKernel, spread
 from fastpem.kernels.tiles import load_tile
 
 _N_BLOCKS = 16
-_TILE_EVENTS = 128
+_TILE_VALUES = 2048
 
 
 @cold_allocating
@@ -18,11 +18,12 @@ def _magnitudes_share(
     queue: Queue, values: Floats, columns: Integers, centre: Floats, scale: Floats, reach: Floats
 ) -> None:
     n_blocks, n_events = len(reach), len(values)
-    tile = aligned_rows(len(columns), _TILE_EVENTS)
+    length = max(4, _TILE_VALUES // WIDE // len(columns)) * WIDE
+    tile = aligned_rows(len(columns), length)
     for block in queue:
         end = (block + 1) * n_events // n_blocks
-        for start in range(block * n_events // n_blocks, end, _TILE_EVENTS):
-            rows = values[start : min(start + _TILE_EVENTS, end)]
+        for start in range(block * n_events // n_blocks, end, length):
+            rows = values[start : min(start + length, end)]
             size = load_tile(rows, columns, centre, scale, tile)
             for j in range(len(columns)):
                 largest, flaws = load_wide(reach, (block, j, 0)), fill_wide(0.0)

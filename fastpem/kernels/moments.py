@@ -149,7 +149,7 @@ def _share_of_members(shares: Floats, size: int) -> float:
 def _gather_members(
     tile: Floats, size: int, shares: Floats, members: Floats, places: Integers
 ) -> int:
-    """Copy the events whose share is not 0, with those shares in the last row.
+    """Copy the events whose share is not 0, with those shares in the first row.
 
     Returns their number, rounded up to whole vectors.
     """
@@ -157,13 +157,13 @@ def _gather_members(
     for event in range(size):
         places[np.uintp(n_members)] = event  # Unsigned indices need no test of their sign.
         n_members += shares[event] != 0.0
+    padded = (n_members + WIDE - 1) // WIDE * WIDE
     for j in range(len(tile)):
-        source, target = (tile[j], members[j]) if j < len(tile) - 1 else (shares, members[-1])
+        source, target = (tile[j - 1] if j else shares), members[j]
         for member in range(n_members):
             target[member] = source[np.uintp(places[member])]
-    padded = (n_members + WIDE - 1) // WIDE * WIDE
-    for member in range(n_members, padded):
-        members[-1, member] = 0.0
+        for member in range(n_members, padded):
+            target[member] = 0.0
     return padded
 
 
@@ -194,5 +194,5 @@ def add_moments(
             _add_components(tile, size, shares[run], means[run], offsets, first[run], second[run])
             if not is_last:
                 own, start = slice(k, k + 1), k + 1
-                events = members, _gather_members(tile, size, shares[k], members, places)
-                _add_components(*events, members[-1:], means[own], offsets, first[own], second[own])
+                events = members[1:], _gather_members(tile, size, shares[k], members, places)
+                _add_components(*events, members[:1], means[own], offsets, first[own], second[own])

@@ -117,15 +117,16 @@ def _pass_share(
 
 
 @cold
-def event_cycles(n_components: int, n_covariance_entries: int) -> float:
-    """Roughly what a pass spends on one event."""
-    return 8.0 * n_components + 0.25 * n_covariance_entries
+def event_cycles(n_components: int, n_matrices: int, n_rows: int, p: int) -> float:
+    """Roughly what a pass spends on one event, given the shape of a fit's covariances."""
+    is_full = n_rows > 1 and n_matrices == n_components
+    return n_components * (12.0 + p * (not is_full)) + (n_rows > 1) * n_matrices * p * p / 4
 
 
 @cold_allocating
 def _cut_blocks(ranges: Integers, n_fits: int, n_events: int, cycles: float, most: int) -> Integers:
     """The blocks (fit, first row, end row) of all fits, in order."""
-    shortest = max(2 * _TILE_EVENTS, int(_BLOCK_CYCLES / cycles))
+    shortest = max(_TILE_EVENTS, int(_BLOCK_CYCLES / cycles))
     blocks, n_blocks = np.empty((0, 3), dtype=np.int64), 0
     for _ in range(2):  # Count them, and then list them.
         blocks, n_blocks = np.empty((n_blocks, 3), dtype=np.int64), 0
@@ -178,7 +179,7 @@ def sweep(
     _, n_matrices, n_rows, _ = covariances.shape
     n_entries = n_matrices * n_rows * p
     factors = factorise(n_threads, proportions, means, covariances)
-    cycles = event_cycles(n_components, n_entries)
+    cycles = event_cycles(n_components, n_matrices, n_rows, p)
     most = min(_MOST_BLOCKS, max(8, _MOST_PARTIAL_SUMS // n_entries))
     blocks = _cut_blocks(ranges, n_fits, len(values), cycles, most)
     n_events, length = 0, WIDE

@@ -27,7 +27,8 @@ class Grid(NamedTuple):
 
 
 @helper
-def _box_sum(table: Floats, top: int, bottom: int, left: int, right: int) -> float:
+def _box_sum(table: Floats, box: Floats) -> float:
+    top, bottom, left, right = int(box[2]), int(box[3]), int(box[4]), int(box[5])
     return table[bottom, right] - table[top, right] - table[bottom, left] + table[top, left]
 
 
@@ -72,14 +73,24 @@ def _are_alike(box: Floats, other: Floats) -> bool:
 
 
 @cold
-def _keep_distinct(found: Floats, best: Floats) -> None:
-    """Copy the best boxes (merit, excess, top, bottom, left, right) that differ from each other."""
-    n_kept = 0
-    for _ in range(len(found)):
-        leader = 0
-        for box in range(len(found)):
-            if found[box, 0] > found[leader, 0]:
-                leader = box
+def _play(found: Floats, winners: Integers, match: int) -> None:
+    first, second = winners[2 * match], winners[2 * match + 1]
+    winners[match] = second if found[second, 0] > found[first, 0] else first
+
+
+@cold
+def _keep_distinct(found: Floats, winners: Integers, best: Floats) -> None:
+    """Copy the best boxes (merit, excess, top, bottom, left, right) that differ from each other.
+
+    They come in order from a knockout tournament, with its final at `winners[1]`.
+    """
+    n_found, n_kept = len(found), 0
+    for box in range(n_found):
+        winners[n_found + box] = box
+    for match in range(n_found - 1, 0, -1):
+        _play(found, winners, match)
+    for _ in range(n_found):
+        leader = winners[1]
         for kept in range(n_kept):
             if _are_alike(found[leader], best[kept]):
                 break
@@ -88,7 +99,67 @@ def _keep_distinct(found: Floats, best: Floats) -> None:
             n_kept += 1
             if n_kept == len(best):
                 return
-        found[leader, 0] = -math.inf
+        found[leader, 0], match = -math.inf, (n_found + leader) // 2
+        while match:
+            _play(found, winners, match)
+            match //= 2
+
+
+@helper
+def _list_promising(
+    counts: Floats,
+    means: Floats,
+    variances: Floats,
+    scale: float,
+    least_square: float,
+    row_spans: Integers,
+    column_spans: Integers,
+    strip: Floats,
+    found: Floats,
+) -> int:
+    """Write the sides of the boxes whose squared pull is large enough. Returns their number."""
+    n_found = 0
+    for row_span in range(len(row_spans)):
+        top, bottom = np.uintp(row_spans[row_span, 0]), np.uintp(row_spans[row_span, 1])
+        for at in range(len(strip)):
+            mean = scale * (means[bottom, at] - means[top, at])
+            strip[at, 0] = counts[bottom, at] - counts[top, at] - mean
+            strip[at, 1] = least_square * scale * (variances[bottom, at] - variances[top, at])
+        for column_span in range(len(column_spans)):
+            left, right = (
+                np.uintp(column_spans[column_span, 0]),
+                np.uintp(column_spans[column_span, 1]),
+            )
+            excess = strip[right, 0] - strip[left, 0]
+            if excess * abs(excess) > strip[right, 1] - strip[left, 1] + 1e-6:
+                box = found[n_found]
+                box[1], box[2], box[3], box[4], box[5] = excess, top, bottom, left, right
+                n_found += 1
+    return n_found
+
+
+@helper
+def _rate(
+    counts: Floats,
+    means: Floats,
+    variances: Floats,
+    modelled: Floats,
+    scale: float,
+    narrowness_cost: float,
+    boxes: Floats,
+) -> int:
+    """Write the merits, and move the boxes that have one to the front. Returns their number."""
+    n_cells, n_rated = (counts.shape[0] - 1) * (counts.shape[1] - 1), 0
+    for box in boxes:
+        mean, variance = scale * _box_sum(means, box), scale * _box_sum(variances, box)
+        if mean > 0.0:
+            smooth = scale * _box_sum(modelled, box)
+            narrowness = math.log(n_cells / ((box[3] - box[2]) * (box[5] - box[4])))
+            box[0] = _box_evidence(_box_sum(counts, box), mean, variance, smooth)
+            box[0] -= narrowness_cost * narrowness
+            copy_row(box, boxes[n_rated])
+            n_rated += 1
+    return n_rated
 
 
 @allocating
@@ -108,7 +179,7 @@ def _scan_share(
 ) -> None:
     counts = np.empty(expected.shape[1:])
     found = np.empty((len(row_spans) * len(column_spans), 6))
-    n_cells = (expected.shape[1] - 1) * (expected.shape[2] - 1)
+    strip, winners = np.empty((expected.shape[2], 2)), np.empty(2 * len(found), dtype=np.int64)
     least_square = 1.0 + math.log(len(views)) / 2  # Smaller pulls are never among the best.
     data_rows = np.empty(labels.shape[1] + 1, dtype=np.int64)
     for split in queue:
@@ -123,24 +194,11 @@ def _scan_share(
 
         for view in range(len(views)):
             _summed_areas(data_cells[views[view, 0]], data_cells[views[view, 1]], counts)
-            means, spreads, n_found = expected[view], variances[view], 0
-            for row_span in range(len(row_spans)):
-                top, bottom = row_spans[row_span, 0], row_spans[row_span, 1]
-                for column_span in range(len(column_spans)):
-                    left, right = column_spans[column_span, 0], column_spans[column_span, 1]
-                    count = _box_sum(counts, top, bottom, left, right)
-                    mean = scales[split] * _box_sum(means, top, bottom, left, right)
-                    variance = scales[split] * _box_sum(spreads, top, bottom, left, right)
-                    excess = count - mean
-                    if excess * abs(excess) > least_square * variance + 1e-6 and mean > 0.0:
-                        narrowness = math.log(n_cells / ((bottom - top) * (right - left)))
-                        box = found[n_found]
-                        smooth = scales[split] * _box_sum(modelled[view], top, bottom, left, right)
-                        box[0] = _box_evidence(count, mean, variance, smooth)
-                        box[0] -= narrowness_cost * narrowness
-                        box[1], box[2], box[3], box[4], box[5] = excess, top, bottom, left, right
-                        n_found += 1
-            _keep_distinct(found[:n_found], best[split, view])
+            tables, scale = (counts, expected[view], variances[view]), scales[split]
+            sides = row_spans, column_spans
+            n_found = _list_promising(*tables, scale, least_square, *sides, strip, found)
+            n_found = _rate(*tables, modelled[view], scale, narrowness_cost, found[:n_found])
+            _keep_distinct(found[:n_found], winners, best[split, view])
 
 
 @ThreadedKernel

@@ -143,7 +143,7 @@ _caller = _Caller()
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """For an executor's task: its fellows occupy the other cores."""
+    """For when the other cores are occupied, as by the fellows of an executor's task."""
     before, _caller.is_serial = _caller.is_serial, True
     try:
         yield

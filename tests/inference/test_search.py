@@ -159,12 +159,12 @@ def test_a_cluster_beyond_the_simulation_is_seen(rng, place):
 def test_a_failed_toy_is_reported_and_counts_against_the_discovery(rng, monkeypatch):
     samples, original, calls = bump(rng, 80), judge.Judge._judge, []
 
-    def break_one_toy(self, bumps, splits, n_data):
+    def break_one_toy(self, bumps, windows, splits):
         if len(splits.labels) > 1 and not calls:
             calls.append(1)
             bumps.covariances[bumps.splits == 2] *= 0
         with np.errstate(all="ignore"):
-            return original(self, bumps, splits, n_data)
+            return original(self, bumps, windows, splits)
 
     monkeypatch.setattr(judge.Judge, "_judge", break_one_toy)
     result = search(*samples, n_toys=30, rng=0)

@@ -9,16 +9,17 @@ from scipy.stats import binom
 from fastpem.kernels.contrast import contrast
 from fastpem.kernels.cuts import add_cuts
 from fastpem.kernels.scan import Grid, best_boxes
-from fastpem.kernels.windows import Gathered, gather_windows
+from fastpem.kernels.windows import Gathered, gather_windows, window_sizes
 
 
-def test_windows_hold_their_events_with_the_data_first(rng):
-    n = 5003
+@pytest.mark.parametrize("n", [11, 64, 4096, 5003])
+def test_windows_hold_their_events_with_the_data_first(rng, n):
     cells, scores = rng.integers(4096, size=(3, n), dtype=np.uint16), rng.normal(size=(n, 3))
     labels = rng.random((2, n)) < 0.3
     splits, variables = np.array([1, 0, 1]), np.array([[0, 2], [1, 0], [1, 2]])
     limits = np.array([[[0, 4095], [100, 900]], [[7, 7], [0, 0]], [[2000, 4095], [0, 3000]]])
-    windows = gather_windows(cells, scores, labels, splits, variables, limits)
+    boxes = cells, variables, limits
+    windows = gather_windows(*boxes, window_sizes(*boxes), scores, labels, splits)
     for index, (first, middle, end) in enumerate(windows.bounds):
         chosen, is_data = cells[variables[index]].T, labels[splits[index]]
         inside = ((chosen >= limits[index, :, 0]) & (chosen <= limits[index, :, 1])).all(axis=1)
