@@ -45,9 +45,8 @@ def evened(
             averaged[members] = _averaged(weights[members])
             counts = systematic_counts(averaged[members].clip(min=0) / unit, rng)
             thinned[members] = unit * counts + averaged[members].clip(max=0)
-    changed = np.flatnonzero(averaged != weights)
-    changes = wave_products(ranks[changed], (averaged - weights)[changed])
-    noise = wave_products(ranks, np.abs(weights) * weights.sum() / np.abs(weights).sum(), 2)
+    sizes = np.abs(weights) * weights.sum() / np.abs(weights).sum()
+    changes, noise = wave_products(ranks, averaged - weights, sizes)
     noise *= 1 + (weights**2).sum() / weights.sum()
     return thinned if (changes**2 <= _LARGEST_CHANGE**2 * noise).all() else weights
 

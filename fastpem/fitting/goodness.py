@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
-from fastpem.arrays import Floats
+from fastpem.arrays import Floats, Integers
 from fastpem.events.columns import Variable
-from fastpem.kernels.layout import Events
+from fastpem.kernels.layout import ABSENT, Events
+from fastpem.kernels.lookup import count_up_to
 from fastpem.model.mixture import Mixture
 
 _HELD_SHARE = 0.2
@@ -18,7 +19,6 @@ _DRAWN_PER_HELD = 4
 _EVENTS_PER_CELL = 25
 _MOST_CELLS = 64  # Of a variable alone, or of a pair.
 _FEWEST_EXPECTED = 5.0
-_CHUNK = 4096
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,13 @@ def goodness_of_fit(
     drawn = mixture.sample(_DRAWN_PER_HELD * len(held.values), rng=rng)
     edges = np.quantile(drawn, np.arange(1, n_bins) / n_bins, axis=0).T
 
+    pairs = np.column_stack(np.triu_indices(p, int(p > 1)))
+
     def tables(values: Floats, weights: Floats) -> Floats:
-        return _pair_tables(values, weights if len(weights) else np.ones(len(values)), edges)
+        return _pair_tables(values, weights, edges, pairs)
 
     observed = tables(held.values, held.weights)
-    expected = tables(drawn, np.full(len(drawn), size / len(drawn)))
+    expected = tables(drawn, ABSENT) * (size / len(drawn))
     typical_weights = np.ones(expected.shape)
     if len(held.weights):  # The offsets pull a cell with few events towards the overall 1.
         squares = tables(held.values, held.weights**2)
@@ -76,27 +78,19 @@ def goodness_of_fit(
     noise = typical_weights + size / seen.total_weight + size / len(drawn)
     counted = expected > _FEWEST_EXPECTED * typical_weights
     terms = counted * (observed - expected) ** 2 / np.maximum(expected, 1e-9)
-    chi_squares, n_terms = (terms / noise).sum(axis=(2, 3)), counted.sum(axis=(2, 3))
-    first, second = np.triu_indices(p, int(p > 1))
-    p_values = chdtrc(np.maximum(n_terms - 1, 1), chi_squares)[first, second]
-    worst = np.lexsort((-chi_squares[first, second], p_values))[0]
-    pair = first[worst], second[worst]
+    chi_squares, n_terms = (terms / noise).sum(axis=1), counted.sum(axis=1)
+    p_values = chdtrc(np.maximum(n_terms - 1, 1), chi_squares)
+    worst = np.lexsort((-chi_squares, p_values))[0]
     return GoodnessOfFit(
-        min(1.0, float(p_values[worst]) * len(first)),
-        math.sqrt(max((terms - counted * noise)[pair].sum(), 0.0) / size),
-        tuple(variables[column] for column in sorted(set(pair))),
+        min(1.0, float(p_values[worst]) * len(pairs)),
+        math.sqrt(max((terms - counted * noise)[worst].sum(), 0.0) / size),
+        tuple(variables[column] for column in np.unique(pairs[worst])),
         len(held.values),
     )
 
 
-def _pair_tables(values: Floats, weights: Floats, edges: Floats) -> Floats:
-    """Histograms of all pairs of variables at once: (p, p, bins, bins)."""
-    p, n_bins = len(edges), edges.shape[1] + 1
-    sums = np.zeros((p * n_bins, p * n_bins))
-    for start in range(0, len(values), _CHUNK):
-        chunk = values[start : start + _CHUNK]
-        inside = np.zeros((p * n_bins, len(chunk)))
-        for j in range(p):
-            inside[j * n_bins + np.searchsorted(edges[j], chunk[:, j]), np.arange(len(chunk))] = 1
-        sums += (inside * weights[start : start + _CHUNK]) @ inside.T
-    return sums.reshape(p, n_bins, p, n_bins).swapaxes(1, 2)
+def _pair_tables(values: Floats, weights: Floats, edges: Floats, pairs: Integers) -> Floats:
+    """Flattened histograms of pairs of variables: (pairs, bins * bins)."""
+    n_bins, given = edges.shape[1] + 1, weights if len(weights) else None
+    bins = [count_up_to(*both).astype(np.uint16) for both in zip(edges, values.T, strict=True)]
+    return np.array([np.bincount(n_bins * bins[i] + bins[j], given, n_bins**2) for i, j in pairs])

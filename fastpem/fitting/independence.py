@@ -19,7 +19,7 @@ def structured_variables(events: Events) -> Flags:
     """
     uniform = ndtr(events.standardised(slice(None)))
     weights = events.weights if len(events.weights) else np.ones(len(uniform))
-    sums, variances = wave_products(uniform, weights), wave_products(uniform, weights**2, 2)
+    sums, variances = wave_products(uniform, weights, weights**2)
     p = len(events.columns)
     owners = np.append(-1, np.arange(p).repeat(len(_ORDERS)))
     tested = owners[:, None] != owners
@@ -28,16 +28,19 @@ def structured_variables(events: Events) -> Flags:
     return np.isin(np.arange(p), owners[significant.any(axis=1)])
 
 
-def wave_products(uniform: Floats, weights: Floats, power: int = 1) -> Floats:
-    """Weighted sums of the products, to a `power`, of any two among 1 and the variables' waves."""
+def wave_products(uniform: Floats, weights: Floats, square_weights: Floats) -> Floats:
+    """Weighted sums of the products of any two among 1 and the waves, and of their squares."""
     size = 1 + uniform.shape[1] * len(_ORDERS)
-    sums = np.zeros((size, size))
+    sums = np.zeros((2, size, size))
     for start in range(0, len(uniform), _CHUNK):
-        first = np.cos(np.pi * uniform[start : start + _CHUNK].T)
+        rows = slice(start, start + _CHUNK)
+        first = np.cos(np.pi * uniform[rows].T)
         waves = np.ones((size, first.shape[1]))
         earlier, wave = np.ones(first.shape), first
         for order in _ORDERS:  # Chebyshev's recurrence spares the other cosines.
-            waves[order :: len(_ORDERS)] = wave**power
+            waves[order :: len(_ORDERS)] = wave
             earlier, wave = wave, 2 * first * wave - earlier
-        sums += (waves * weights[start : start + _CHUNK]) @ waves.T
+        sums[0] += (waves * weights[rows]) @ waves.T
+        waves *= waves
+        sums[1] += (waves * square_weights[rows]) @ waves.T
     return sums

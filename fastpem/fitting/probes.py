@@ -4,6 +4,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri, xlogy
 
 from fastpem.arrays import Floats, Integers
+from fastpem.kernels.lookup import count_up_to
+from fastpem.kernels.threads import one_thread
 
 _CELLS = 64
 _CHUNK = 2**15
@@ -37,7 +39,8 @@ class Probes:
     def __init__(self, reference: Floats, finest: float) -> None:
         reach = -ndtri(min(finest, 1 / _CELLS))
         levels = ndtr(np.linspace(-reach, reach, _CELLS - 1))
-        self._edges = np.quantile(reference, levels, axis=0, method="lower").T
+        edges = np.quantile(reference, levels, axis=0, method="lower").T
+        self._edges = np.nextafter(edges, np.inf)  # A cell includes its upper edge.
         self._reference = cells = self._cells(reference)
         shares = np.array([np.bincount(row, minlength=_CELLS) for row in cells]) / len(reference)
         self._sides = shares @ _HALVES.swapaxes(1, 2)  # (2, p, splits)
@@ -88,7 +91,8 @@ class Probes:
         return spread + np.diag(ridge + (1 - spread.diagonal()).clip(min=0))
 
     def _cells(self, values: Floats) -> Integers:
-        return np.array([np.searchsorted(e, x) for e, x in zip(self._edges, values.T, strict=True)])
+        with one_thread():  # Between its products, BLAS keeps the other cores spinning.
+            return np.array(list(map(count_up_to, self._edges, values.T)))
 
     def _decorrelated(self, cells: Integers) -> Floats:
         """A row of ones, and then one for each variable."""

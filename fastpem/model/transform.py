@@ -60,10 +60,11 @@ class NormalScores:
     def learn(cls, values: Floats, weights: Floats) -> "NormalScores":
         """`weights` sum to the effective sample size, or are empty."""
         distinct, start, end, size = _empirical_cdf(values, weights)
-        below, above = ndtri(start), ndtri(end)
-        tied = above - below >= _FINEST
-        middle = ndtri((start + end) / 2)
-        below, above = np.where(tied, below, middle), np.where(tied, above, middle)
+        middle, repeated = ndtri((start + end) / 2), np.flatnonzero(end - start > 1e-12)
+        low, high = ndtri(start[repeated]), ndtri(end[repeated])
+        below, above, tied = middle.copy(), middle.copy(), np.zeros(len(middle), dtype=bool)
+        tied[repeated] = is_wide = high - low >= _FINEST
+        below[tied], above[tied] = low[is_wide], high[is_wide]
 
         required = tied | np.roll(tied, 1) | np.roll(tied, -1) | _crossings(middle, _COARSEST)
         possible = np.flatnonzero(required | _crossings(middle, _FINEST, both_sides=True))
@@ -169,14 +170,14 @@ def _crossings(scores: Floats, spacing: float, both_sides: bool = False) -> Flag
 
 def _refine(values: Floats, below: Floats, above: Floats, chosen: Flags, size: float) -> Flags:
     """Add knots until a Kolmogorov test sees only noise between each two of them."""
-    cumulative = size * ndtr(below)
+    cumulative, after = size * ndtr(below), size * ndtr(above)
     while True:
         knots = np.flatnonzero(chosen)
         piece = chosen.cumsum() - 1
         left, right = knots[piece], knots[np.minimum(piece + 1, len(knots) - 1)]
         along = (values - values[left]) / np.where(chosen, 1.0, values[right] - values[left])
         smooth = size * ndtr(above[left] + along * (below[right] - above[left]))
-        noise = np.sqrt(np.maximum(cumulative[right] - size * ndtr(above[left]), 4.0))
+        noise = np.sqrt(np.maximum(cumulative[right] - after[left], 4.0))
         strays = np.where(chosen, 0.0, np.abs(cumulative - smooth) / noise)
         worst = (strays == np.maximum.reduceat(strays, knots)[piece]) & (strays > _NOISE)
         if not worst.any():
