@@ -72,7 +72,7 @@ def read_samples(
         Origin(n_events, float(net / norm) ** 2, w if isinstance(w, str) else None, float(net))
         for (w, _), net, norm in zip(given, totals.net, totals.norms, strict=True)
     ]
-    by_position = table.is_bare and tuple(variables) == table.names
+    by_position = table.is_by_position(variables)
     return [
         Sample(
             values, effective_weights(w) if len(w) else ABSENT, (*variables,), by_position, origin

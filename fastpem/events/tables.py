@@ -59,6 +59,10 @@ class Table:
         """Whether a column is these very values."""
         return False
 
+    def is_by_position(self, names: Sequence[Variable]) -> bool:
+        """Whether these are all the columns of a bare array, in order."""
+        return self.is_bare and tuple(names) == self.names
+
     def n_rows(self, names: Sequence[Variable]) -> int:
         return sum(part.n_rows for part in self.parts(names))
 

@@ -60,7 +60,7 @@ def read_population(
     rng: np.random.Generator,
     executor: Any,
 ) -> Population:
-    by_position = table.is_bare and tuple(variables) == table.names
+    by_position = table.is_by_position(variables)
     chunks = Chunks(table, variables, [Weighting(weights)] * (weights is not None), executor)
     n_events = chunks.n_events
     require_events(n_events, table.role)

@@ -104,8 +104,8 @@ def search(
         fitted, table = None, open_table(simulation, "the simulation")
         other_weights = [weighting.given for weighting in reweightings(declared, table).values()]
         chosen = background_variables([table, observed], variables, weights, *other_weights)
-        by_position = table.is_bare and chosen == table.names
-        values = observed.matrix(observed.matching(None if by_position else chosen, len(chosen)))
+        names = None if table.is_by_position(chosen) else chosen
+        values = observed.matrix(observed.matching(names, len(chosen)))
         require_events(len(values), observed.role)
         sample, varied = read_varied(table, chosen, weights, declared, budget_for(values))
 
