@@ -14,6 +14,8 @@ from fastpem.model.structure import Structure
 
 # In units of the pull of a variable that is pure noise.
 _PATH = 0.35 * 1.3 ** np.arange(24)
+_SHORT_PATH = np.append(_PATH[:11], _PATH[11::3])  # Past the noise, it takes longer strides.
+_TRACKING_PASSES = 3
 _SETTLED = 1e-4  # Log-likelihood per event. A structure shows long before its fit converges.
 _PATIENCE = 3  # New structures in a row that are worse than the best one.
 
@@ -42,7 +44,10 @@ def fit_path(problem: Problem, starts: Parameters, active: Structure) -> Iterato
     yield best
     seen, n_worse = {active.key}, 0
     loose = problem.rough._replace(tol=max(problem.rough.tol, _SETTLED * problem.size))
-    for level in _PATH:
+    levels = _PATH
+    if problem.is_ample(n_components, len(active.kept)):
+        levels, loose = _SHORT_PATH, loose._replace(max_iter=_TRACKING_PASSES)
+    for level in levels:
         strengths = _strengths(form, level, problem.size / n_components)
         starts = problem.best_first(problem.solve(starts, active, strengths, loose)).parameters
         leader = starts.take([0])

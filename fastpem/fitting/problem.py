@@ -20,8 +20,7 @@ RELATIVE_FLOOR = 1e-10  # The smallest variance, as a share of the squared robus
 NO_PENALTY = Penalty()
 
 _ISOLATED = 10.0  # Standard deviations.
-
-
+_AMPLE = 200  # Events for each parameter.
 _ROUGH = Stopping(max_iter=100, tol=0.25)  # Enough to compare models by BIC.
 
 
@@ -82,6 +81,10 @@ class Problem:
             resolution=self.resolution[columns],
             mean_squares=self.mean_squares[columns],
         )
+
+    def is_ample(self, n_components: int, p: int) -> bool:
+        """Whether the events are so many that a penalty only trims a fit, and cannot redraw it."""
+        return self.size >= _AMPLE * self.form.n_parameters(n_components, p)
 
     def free(self, n_components: int, kept: Integers | None = None) -> Structure:
         """No constraints, but that variables other than the `kept` ones are removed."""

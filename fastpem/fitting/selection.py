@@ -80,8 +80,10 @@ def climb(
         # A tied covariance is too wide to grow from.
         if smaller is not None and not needs_race and not problem.form.shared:
             starts = racer.grown(count, smaller, 1 / 4 if thorough else 1.0)
+        elif penalty and not problem.is_ample(count, len(kept)):
+            starts = racer.finalists(count, smaller)
         else:
-            starts = racer.finalists(count, smaller) if penalty else racer.best_of(count, smaller)
+            starts = racer.best_of(count, smaller)
         if penalty or not thorough:  # Without a race, only this fit prepares the next start.
             models += models_from(problem, starts, penalty, kept)
         else:
