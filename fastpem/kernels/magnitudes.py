@@ -19,19 +19,21 @@ def _magnitudes_share(
 ) -> None:
     n_blocks, n_events = len(reach), len(values)
     length = max(4, _TILE_VALUES // WIDE // len(columns)) * WIDE
-    tile = aligned_rows(len(columns), length)
+    tile, own = aligned_rows(len(columns), length), np.zeros((len(columns), WIDE))
     for block in queue:
         end = (block + 1) * n_events // n_blocks
         for start in range(block * n_events // n_blocks, end, length):
             rows = values[start : min(start + length, end)]
             size = load_tile(rows, columns, centre, scale, tile)
             for j in range(len(columns)):
-                largest, flaws = load_wide(reach, (block, j, 0)), fill_wide(0.0)
+                largest, flaws = load_wide(own, (j, 0)), fill_wide(0.0)
                 for at in range(0, size, WIDE):
                     x = load_wide(tile, (j, at))
                     square, flaws = x * x, fma(x, 0.0, flaws)
                     largest = where_greater(square, largest, square, largest)
-                store(reach, (block, j, 0), largest + flaws)
+                store(own, (j, 0), largest + flaws)
+        for j in range(len(columns)):  # Only now, as other cores write to these cache lines.
+            store(reach, (block, j, 0), load_wide(own, (j, 0)))
 
 
 @ThreadedKernel

@@ -55,6 +55,7 @@ def _pass_share(
     queue: Queue,
     blocks: Integers,
     length: int,
+    second_shape: tuple[int, int, int],
     values: Floats,
     columns: Integers,
     centre: Floats,
@@ -73,7 +74,10 @@ def _pass_share(
     responsibilities: Floats,
     labels: Integers,
 ) -> None:
-    """Pass over blocks (fit, first row, end row), filling those outputs that are not empty."""
+    """Pass over blocks (fit, first row, end row), filling those outputs that are not empty.
+
+    The sums are flattened. They grow apart from their neighbours', whose cores would share lines.
+    """
     _, n_components, p = means.shape
     n_terms = n_components + (len(log_background) > 0)
     tile = aligned_rows(p + 1, length)
@@ -84,9 +88,11 @@ def _pass_share(
     largest, sums = per_event[n_terms + 1], per_event[n_terms + 2]
     lowest = NEAR_UNDERFLOW if len(responsibilities) else _BELOW_ROUNDING
     one_by_one = len(weights) + len(log_densities) > 0
+    own_counts = np.zeros(n_components + 1)
+    moments = np.zeros((n_components, p)), np.zeros(second_shape)
 
     for block in queue:
-        fit, stop = blocks[block, 0], blocks[block, 2]
+        fit, stop, value = blocks[block, 0], blocks[block, 2], 0.0
         for start in range(blocks[block, 1], stop, length):
             n_events = min(length, stop - start)
             rows = slice(start, start + n_events)
@@ -102,18 +108,29 @@ def _pass_share(
 
             load_row(weights[rows], 0.0 if len(weights) else 1.0, n_events, size, tile_weights)
             exponentiate(terms, size, lowest, largest, sums)
-            value = log_likelihood_of(size, tile_weights, sums, one_by_one, largest)
-            log_likelihood[block] += value
+            value += log_likelihood_of(size, tile_weights, sums, one_by_one, largest)
             if len(log_densities):
                 copy_row(largest, log_densities[rows])
             if len(first) or len(responsibilities):
-                share_out(terms, size, tile_weights, sums, counts[block])
+                share_out(terms, size, tile_weights, sums, own_counts)
             if len(first):
-                moments = first[block], second[block]
                 add_moments(tile, size, terms, means[fit], scratch, *members, *moments)
             for event in range(start, min(start + n_events, len(responsibilities))):
                 for k in range(n_components):
                     responsibilities[event, k] = terms[k, event - start]
+        log_likelihood[block] = value
+        _hand_in(own_counts, block, counts)
+        if len(first):
+            _hand_in(moments[0].ravel(), block, first)
+            _hand_in(moments[1].ravel(), block, second)
+
+
+@helper
+def _hand_in(own: Floats, block: int, sums: Floats) -> None:
+    """Move a block's sums to its row of `sums`, and leave zeros for the next block."""
+    row = sums[block * len(own) :]
+    for at in range(len(own)):
+        row[at], own[at] = own[at], 0.0
 
 
 @cold
@@ -133,7 +150,10 @@ def _cut_blocks(ranges: Integers, n_fits: int, n_events: int, cycles: float, mos
         for fit in range(n_fits):
             start, end = (ranges[fit, 0], ranges[fit, 1]) if len(ranges) else (0, n_events)
             n_tiles = (end - start + _TILE_EVENTS - 1) // _TILE_EVENTS
-            n_cuts = max(1, min((end - start) // (2 * shortest) * 2, most))  # For two threads.
+            # Each block's sums travel between cores, so a longer range has longer blocks too.
+            n_possible = (end - start) / shortest
+            n_pairs = int(min(n_possible / 2, math.sqrt(n_possible)))  # For two threads.
+            n_cuts = max(1, min(2 * n_pairs, most))
             for cut in range(n_cuts if len(blocks) else 0):
                 block = blocks[n_blocks + cut]
                 block[0], block[1] = fit, start + cut * n_tiles // n_cuts * _TILE_EVENTS
@@ -189,15 +209,16 @@ def sweep(
             length += WIDE
 
     n_summed = len(blocks) * with_moments
-    log_likelihood, counts = np.zeros(len(blocks)), np.zeros((len(blocks), n_components + 1))
-    first = np.zeros((n_summed, n_components, p))
-    second = np.zeros((n_summed, n_matrices, n_rows, p))
+    log_likelihood, counts = np.empty(len(blocks)), np.empty((len(blocks), n_components + 1))
+    first = np.empty((n_summed, n_components, p))
+    second = np.empty((n_summed, n_matrices, n_rows, p))
     events = (values, columns, centre, scale, weights, log_background)
-    outputs = (log_likelihood, counts, first, second, log_densities, responsibilities, labels)
-    arguments = (blocks, length, *events, means, *factors, *outputs)
+    flat_sums = log_likelihood, counts.ravel(), first.ravel(), second.ravel()
+    outputs = (*flat_sums, log_densities, responsibilities, labels)
+    arguments = (blocks, length, (n_matrices, n_rows, p), *events, means, *factors, *outputs)
     spread(_pass_share, n_threads, len(blocks), cycles * n_events, arguments)
 
-    for sums in (log_likelihood, counts.ravel(), first.ravel(), second.ravel()):
+    for sums in flat_sums:
         _add_blocks(blocks, sums)
     for fit in range(n_fits):
         for log_height in factors[2][fit]:
