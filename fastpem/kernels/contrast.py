@@ -202,7 +202,7 @@ def _contrast_share(
     longest = 0
     for index in range(len(bounds)):
         longest = max(longest, bounds[index, 2] - bounds[index, 0])
-    window = aligned_rows(_N_ROWS, longest // LANES * LANES + LANES)
+    window = aligned_rows(np.intp(_N_ROWS), longest // LANES * LANES + LANES)
     chosen = np.empty(longest, dtype=np.int64)
     for index in queue:
         own, n_data = slice(bounds[index, 0], bounds[index, 2]), bounds[index, 1] - bounds[index, 0]

@@ -99,7 +99,7 @@ class Parameters(NamedTuple):
 def aligned_rows(n_rows: int, length: int) -> Floats:
     """Scratch rows on cache-line boundaries, padded so that they fall in different sets.
 
-    Only the padding and the last row are 0.
+    Only the padding and the last row are 0. Numba would compile this again for a literal size.
     """
     stride = length + 8
     memory = np.empty(n_rows * stride + 8)

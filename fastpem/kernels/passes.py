@@ -81,7 +81,7 @@ def _pass_share(
     _, n_components, p = means.shape
     n_terms = n_components + (len(log_background) > 0)
     tile = aligned_rows(p + 1, length)
-    scratch = aligned_rows(2, max(length, (p + 1) * WIDE))
+    scratch = aligned_rows(np.intp(2), max(length, (p + 1) * WIDE))
     members = aligned_rows(p + 2, length), np.empty(length, dtype=np.int64)
     per_event = aligned_rows(n_terms + 3, length)
     terms, tile_weights = per_event[:n_terms], per_event[n_terms]
