@@ -75,7 +75,7 @@ def _mixture_page(fit: MixtureFit) -> Page:
         ("BIC", f"{fit.bic:.2f} with {fit.n_parameters:,} parameters"),
         ("fit", _convergence(fit.converged, fit.n_iter)),
     ]
-    return Page(f"Gaussian mixture of {_counted(fit.mixture.n_components, 'component')}", rows)
+    return Page(f"Gaussian mixture of {counted(fit.mixture.n_components, 'component')}", rows)
 
 
 def bump_label(result: SearchResult) -> str:
@@ -152,7 +152,7 @@ def _background_rows(background: Background) -> list[Row]:
     events = f"{origin.n_events:,} events"
     if round(origin.effective_size) != origin.n_events:
         events += f" (weighted, worth {origin.effective_size:,.0f})"
-    model = _counted(fit.mixture.n_components, "component")
+    model = counted(fit.mixture.n_components, "component")
     if not fit.converged:
         model += f", {_convergence(fit.converged, fit.n_iter)}"
     rows = [("variables", _names(background.variables)), ("simulation", f"{events}, {model}")]
@@ -182,8 +182,8 @@ def _convergence(converged: bool, n_passes: int) -> str:
     return f"{'converged' if converged else 'NOT CONVERGED'} after {n_passes:,} passes"
 
 
-def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def shown_name(variable: Variable) -> str:

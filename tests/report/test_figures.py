@@ -134,3 +134,15 @@ def test_a_signal_at_a_sentinel_gets_a_bin(rng):
     ax, pull_ax = plot.distribution(result, simulation, data)
     assert ax.containers[0].lines[0].get_ydata()[0] == np.sum(data == -999)
     assert pull_ax.get_xticklabels()[0].get_text() == "-999"
+
+
+def test_a_pair_shows_a_signal_at_a_sentinel(rng):
+    events = rng.normal(size=(8000, 2))
+    events[rng.random(8000) < 0.2, 1] = -999
+    events[-100:] = np.column_stack([rng.normal(2, 0.1, 100), np.full(100, -999)])
+    simulation, data = events[:6000], events[6000:]
+    ax = plot.pair(fastpem.search(simulation, data, n_toys=0, rng=0), data, 0, 1)
+    slot, (dots, *contours) = ax.get_yticks()[0], ax.lines
+    assert ax.get_yticklabels()[0].get_text() == "-999"
+    assert np.sum(dots.get_ydata() == slot) == np.sum(data == -999)
+    assert ax.get_ylim()[0] < slot == contours[0].get_ydata().min()

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
 from fastpem.arrays import Floats
 from fastpem.events.columns import Variable
@@ -17,9 +17,8 @@ _MOST_DISTINCT = 60
 
 class Binning(NamedTuple):
     edges: Floats
-    sentinel: float = np.nan
-    signal_at_sentinel: bool = False
-    slot: float = np.nan  # Where the sentinel is drawn, if it is.
+    sentinel: float = np.nan  # If one is drawn...
+    slot: float = np.nan  # ...and where.
 
     @classmethod
     def of(
@@ -32,24 +31,21 @@ class Binning(NamedTuple):
         components = signal.components * (variable in signal.selected_variables)
         peaks = [(c.location[variable], c.width[variable]) for c in components]
         others = [peak for peak in peaks if peak[0] != sentinel]
-        return cls(_edges(guide, others, most), sentinel, len(others) < len(peaks))
-
-    def with_sentinel(self) -> "Binning":
-        """With a bin for it on the left, and an empty one between."""
-        low, width = self.edges[0], self.edges[1] - self.edges[0]
-        edges = np.append(low - width * np.array([2, 1]), self.edges)
-        return self._replace(edges=edges, slot=low - 1.5 * width)
+        edges = _edges(guide, others, most)
+        if len(others) == len(peaks):
+            return cls(edges)
+        # A signal on the sentinel gets a bin on the left, with an empty one between.
+        low, width = edges[0], edges[1] - edges[0]
+        return cls(np.append(low - width * np.array([2, 1]), edges), sentinel, low - 1.5 * width)
 
     def placed(self, values: Floats) -> Floats:
-        return (
-            values if np.isnan(self.slot) else np.where(values == self.sentinel, self.slot, values)
-        )
+        return np.where(values == self.sentinel, self.slot, values)
 
-    def label_sentinel(self, ax: Axes) -> None:
+    def label_sentinel(self, axis: Axis) -> None:
         if not np.isnan(self.slot):
             clear = self.slot + np.ptp(self.edges) / 10
-            ticks = [tick for tick in ax.get_xticks() if clear < tick <= self.edges[-1]]
-            ax.set_xticks([self.slot, *ticks], [f"{x:g}" for x in (self.sentinel, *ticks)])
+            ticks = [tick for tick in axis.get_ticklocs() if clear < tick <= self.edges[-1]]
+            axis.set_ticks([self.slot, *ticks], [f"{x:g}" for x in (self.sentinel, *ticks)])
 
 
 def _distinct(values: Floats) -> tuple[Floats, np.ndarray]:

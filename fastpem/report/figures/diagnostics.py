@@ -14,6 +14,7 @@ from fastpem.inference.result import SearchResult, require_result
 from fastpem.inference.tail import fit_tail
 from fastpem.report.figures import canvas
 from fastpem.report.figures.canvas import LEGEND, SIGNAL, SIMULATION
+from fastpem.report.pages import counted
 
 _MOST_STEPS = 2000
 _MOST_PATHS = 6
@@ -67,13 +68,7 @@ def path(
     if len(set(places)) > 1:
         for count in sorted([*dict.fromkeys(counts[heights.argsort()])][:_MOST_PATHS]):
             rows = np.flatnonzero(counts == count)
-            ax.plot(
-                places[rows],
-                heights[rows],
-                "o-",
-                ms=4,
-                label=f"{count} component{'s' * int(count > 1)}",
-            )
+            ax.plot(places[rows], heights[rows], "o-", ms=4, label=counted(int(count), "component"))
             for row in rows[counts[rows] == chosen.n_components]:
                 offset: dict[str, Any] = {
                     "xytext": (0, 5),

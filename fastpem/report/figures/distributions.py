@@ -20,7 +20,7 @@ from fastpem.report.figures import canvas
 from fastpem.report.figures.binning import Binning
 from fastpem.report.figures.canvas import AS_TEXT, LEGEND, SIGNAL, SIMULATION
 from fastpem.report.figures.focus import Focus, drawn_signal, log_ratio_in
-from fastpem.report.pages import bump_label, shown_name
+from fastpem.report.pages import bump_label, counted, shown_name
 
 _MOST_BINS = 60
 _ONE_SIGMA = 0.158655  # The probability beyond it.
@@ -114,7 +114,6 @@ def draw_distribution(
     observed = samples.data[cut.rows(samples.data), column]
     if bins is None:
         binning = Binning.of(signal, variable, samples.data[:, column], observed, _MOST_BINS)
-        binning = binning.with_sentinel() if binning.signal_at_sentinel else binning
     else:
         binning = Binning(np.histogram_bin_edges(observed, bins))
     edges, observed = binning.edges, binning.placed(observed)
@@ -140,11 +139,11 @@ def draw_distribution(
     places = binning.placed(np.array([c.location[variable] for c in signal.components]))
     _set_count_range(ax, max(highest, total.max()), total[np.searchsorted(edges[1:-1], places)])
     n_outside = len(observed) - int(counts.sum())
-    outside = f"{n_outside:,} event{'s' * (n_outside > 1)} off the axis" * bool(n_outside)
+    outside = f"{counted(n_outside, 'event')} off the axis" * bool(n_outside)
     canvas.add_note(ax, "; ".join(filter(None, [cut.note, outside])))
     ax.legend(loc="best", **LEGEND)
     ax.set(xlim=edges[[0, -1]], ylabel="Events per bin")
-    binning.label_sentinel(pull_ax)
+    binning.label_sentinel(pull_ax.xaxis)
     pull_ax.set_xlabel(shown_name(variable), **AS_TEXT)
     return ax, pull_ax
 

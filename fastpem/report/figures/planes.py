@@ -1,11 +1,12 @@
 """The data in pairs of variables, with the signal's contours."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
+from scipy.special import ndtri
 
 from fastpem.arrays import Floats
 from fastpem.events.columns import Variable, listed
@@ -19,7 +20,6 @@ from fastpem.report.figures.focus import Focus
 from fastpem.report.pages import shown_name
 
 _CONTOURS = {0.68: "solid", 0.95: "dashed"}
-_RADII_IN_ONE = {0.68: 0.994, 0.95: 1.960}
 _MOST_DOTS = 3000
 _MOST_PAIRED = 5
 
@@ -85,11 +85,16 @@ def draw_pair(
         [canvas.column_of(signal, x), canvas.column_of(signal, y)],
         Focus(signal, [x, y], focus),
     )
-    edges = [
-        Binning.of(signal, n, data[:, j], data[:, j], 100).edges
+    binnings = [
+        Binning.of(signal, n, data[:, j], data[:, j], 100)
         for n, j in zip(names, columns, strict=True)
     ]
-    xs, ys = data[:, columns][cut.rows(data)].T
+    edges = [binning.edges for binning in binnings]
+
+    def placed(points: Floats) -> Iterator[Floats]:
+        return map(Binning.placed, binnings, points.T)
+
+    xs, ys = placed(data[:, columns][cut.rows(data)])
     canvas.add_note(ax, cut.note)
     if len(xs) <= _MOST_DOTS:
         ax.plot(xs, ys, "o", color=canvas.ink(), ms=canvas.scaled(2.5), mew=0, alpha=0.6)
@@ -102,10 +107,13 @@ def draw_pair(
     for share, style in _CONTOURS.items():
         for number, curve in enumerate(_contours(signal, columns, share, edges)):
             label = None if number else f"{share:.0%} of the bump"
-            ax.plot(*curve.T, color=SIGNAL, ls=style, lw=canvas.scaled(1.4), marker="", label=label)
+            width = canvas.scaled(1.4)
+            ax.plot(*placed(curve), color=SIGNAL, ls=style, lw=width, marker="", label=label)
     if has_legend and ax.get_legend_handles_labels()[0]:
         ax.legend(loc="best", **LEGEND)
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
+    for binning, axis in zip(binnings, (ax.xaxis, ax.yaxis), strict=True):
+        binning.label_sentinel(axis)
     ax.set_xlabel(shown_name(x), **AS_TEXT)
     ax.set_ylabel(shown_name(y), **AS_TEXT)
     return ax
@@ -125,7 +133,7 @@ def _contours(
         angles = np.linspace(0, 2 * np.pi, 200)
         circle = np.sqrt(-2 * np.log(1 - share)) * np.column_stack([np.cos(angles), np.sin(angles)])
     else:
-        circle = _RADII_IN_ONE[share] * np.array([[-1.0], [1.0]])
+        circle = ndtri((1 + share) / 2) * np.array([[-1.0], [1.0]])
     factors = np.linalg.cholesky(mixture.covariances)
     curves = [
         transform.inverse(m + circle @ f.T) for m, f in zip(mixture.means, factors, strict=True)
