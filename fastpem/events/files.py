@@ -84,15 +84,15 @@ class Piece(NamedTuple):
         columns = []
         with self.file.opened() as reader:
             for name, column in zip(names, reader.read(names, self.number), strict=True):
+                columns.append(column)
                 if flaw_of(column) == JAGGED:
                     break
                 if len(column) != self.n_rows:
                     raise ValueError(
                         f"column {name!r} has {len(column):,} rows, and others {self.n_rows:,}"
                     )
-                columns.append(column)
-        if len(columns) < len(names):
-            require_numeric(column, name, repr(str(self.file.path)))
+        if columns and flaw_of(columns[-1]) == JAGGED:
+            require_numeric(columns[-1], names[len(columns) - 1], repr(str(self.file.path)))
         return columns
 
 
@@ -102,11 +102,12 @@ class Files:
     def __init__(self, source: PathLike | Sequence[PathLike], tree: str | None = None) -> None:
         entries = [source] if isinstance(source, str | os.PathLike) else source
         self.files = [file for entry in entries for file in _matching(os.fspath(entry), tree)]
-        seen = set()
+        trees_by_path: dict[Path, list[str | None]] = {}
         for file in self.files:
-            if (identity := (file.path.resolve(), file.tree)) in seen:
+            trees = trees_by_path.setdefault(file.path.resolve(), [])
+            trees.append(file.tree)
+            if len(trees) > 1 and (None in trees or file.tree in trees[:-1]):  # None: its only one.
                 raise ValueError(f"{str(file.path)!r} is listed twice: its events would count so.")
-            seen.add(identity)
 
     @property
     def names(self) -> tuple[Variable, ...]:
@@ -152,6 +153,8 @@ class Files:
         contents = []
         for file in self.files:
             with file.opened() as reader:
+                if not any(name != "" for name in reader.names):
+                    raise ValueError("it has no columns")
                 bounds = reader.bounds
                 spans = enumerate(zip(bounds, np.diff(bounds).tolist(), strict=False))
                 contents.append((tuple(reader.names), [Piece(file, i, *span) for i, span in spans]))

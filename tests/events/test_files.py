@@ -191,6 +191,13 @@ def test_one_of_several_trees(tmp_path):
         read_events(tmp_path / "two.root")
     assert read_events(tmp_path / "two.root", tree="a")["m"] == 0
     assert read_events(f"{tmp_path}/two.root:folder/b")["m"] == 1
+    assert len(read_events([f"{tmp_path}/two.root:{tree}" for tree in ("a", "folder/b")])) == 2
+
+
+def test_a_tree_is_not_read_twice_under_two_names(tmp_path):
+    write_root(tmp_path / "one.root", {"m": np.zeros(3)})
+    with pytest.raises(ValueError, match="listed twice"):
+        read_events([tmp_path / "one.root", f"{tmp_path}/one.root:events"])
 
 
 def test_mistakes_with_paths(tmp_path, monkeypatch):
@@ -204,6 +211,9 @@ def test_mistakes_with_paths(tmp_path, monkeypatch):
         read_events(tmp_path / "*.root")
     with pytest.raises(ValueError, match="is a folder"):
         read_events(tmp_path)
+    np.save(tmp_path / "empty.npy", np.zeros((3, 0)))
+    with pytest.raises(ValueError, match=r"empty\.npy.*no columns"):
+        read_events(tmp_path / "empty.npy")
     np.save(tmp_path / "pickled.npy", np.array([{}]))
     with pytest.raises(ValueError, match="Cannot read"):
         read_events(tmp_path / "pickled.npy")
