@@ -19,6 +19,11 @@ class Experiment(NamedTuple):
     is_signal: np.ndarray  # For each event of the data.
 
 
+def _require_within(name: str, value: float, most: float = np.inf) -> None:
+    if not 0 <= value <= most:
+        raise ValueError(f"`{name}` must be from 0 to {most}, not {value!r}.")
+
+
 def poster_subspaces(
     n_events: int = 80, *, noise: float = 0.0, rng: RandomSource = None
 ) -> Clusters:
@@ -45,6 +50,7 @@ def sparse_clusters(*, variance: float = 1.0, rng: RandomSource = None) -> Clust
 
     In the small group, the first 21 variables have the mean 1.5 and the given variance.
     """
+    _require_within("variance", variance)
     generator = np.random.default_rng(rng)
     labels = (generator.permutation(100) < 20).astype(np.intp)
     events = generator.standard_normal((100, 300))
@@ -63,6 +69,7 @@ def poster_anomaly(
 
     The poster only draws its example, so the parameters here are our own.
     """
+    _require_within("fraction", fraction, 1)
     generator = np.random.default_rng(rng)
     background = Mixture(
         [0.3, 0.25, 0.2, 0.15, 0.1],
@@ -98,6 +105,7 @@ def dijets(
     variables, and correlations. The signal is a resonance at 2500 GeV that decays to a
     two-pronged jet of 170 GeV, and it follows the background in `delta_eta`.
     """
+    _require_within("n_signal", n_signal, n_observed)
     generator = np.random.default_rng(rng)
 
     def background(size: int) -> np.ndarray:
