@@ -80,7 +80,7 @@ def climb(
         # A tied covariance is too wide to grow from.
         if smaller is not None and not needs_race and not problem.form.shared:
             starts = racer.grown(count, smaller, 1 / 4 if thorough else 1.0)
-        elif penalty and not problem.is_ample(count, len(kept)):
+        elif penalty and (count == 1 or not problem.is_ample(count, len(kept))):
             starts = racer.finalists(count, smaller)
         else:
             starts = racer.best_of(count, smaller)

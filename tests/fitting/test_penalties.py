@@ -130,3 +130,13 @@ def test_meaningless_combinations_are_refused(events, form, penalty, message):
 def test_bad_strengths_are_refused(strength):
     with pytest.raises(ValueError, match="`means`"):
         Penalty(means=strength)
+
+
+@pytest.mark.parametrize("form", ["diag", "tied", "full"])
+def test_the_short_path_of_ample_events_finds_the_structure(rng, form):
+    values = rng.normal(size=(12_000, 4))
+    values[:5000, 0] += 4
+    fit = fit_mixture(values, [1, 2], covariance=form, penalty="auto", rng=0)
+    assert fit.selected_variables == (0,)
+    assert_allclose(np.sort(fit.mixture.means[:, 0]), [0, 4], atol=0.1)
+    assert fit.bic < fit_mixture(values, 2, covariance=form, rng=0).bic

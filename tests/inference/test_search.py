@@ -200,3 +200,10 @@ def test_bad_options_are_refused(rng):
         search(fit_background(simulation), data, weights="w")
     with pytest.raises(ValueError, match="at most 128"):
         search(np.zeros((5, 4000)), np.zeros((5, 4000)))
+
+
+def test_toys_do_not_depend_on_how_many_windows_are_held_at_once(monkeypatch):
+    samples = datasets.dijets(2000, 500, 0, rng=0)[:2]
+    together = search(*samples, n_toys=8, first_toy=0, rng=0)
+    monkeypatch.setattr(judge, "_VALUES_AT_ONCE", 500)
+    assert_array_equal(search(*samples, n_toys=8, first_toy=0, rng=0).toys, together.toys)
