@@ -96,10 +96,10 @@ class Parameters(NamedTuple):
 
 
 @cold_allocating
-def aligned_rows(n_rows: int, length: int) -> Floats:
+def aligned_rows(n_rows: int | np.intp, length: int) -> Floats:
     """Scratch rows on cache-line boundaries, padded so that they fall in different sets.
 
-    Only the padding and the last row are 0. Numba would compile this again for a literal size.
+    Only the padding and the last row are 0. Pass `np.intp(n)`: a literal would compile it again.
     """
     stride = length + 8
     memory = np.empty(n_rows * stride + 8)

@@ -28,7 +28,7 @@ def _count(n_threads: int, edges: Floats, values: Floats, counts: Integers) -> N
 
 
 def count_up_to(edges: Floats, values: Floats) -> Integers:
-    """How many of the sorted `edges` are at most each value."""
+    """How many of the sorted `edges` are at most each value. For NaN, none."""
     counts = np.zeros(values.shape, dtype=np.intp)
     _count(edges, values.ravel(), out=(counts.reshape(-1),))
     return counts

@@ -34,6 +34,7 @@ def _magnitudes_share(
                 store(own, (j, 0), largest + flaws)
         for j in range(len(columns)):  # Only now, as other cores write to these cache lines.
             store(reach, (block, j, 0), load_wide(own, (j, 0)))
+            store(own, (j, 0), fill_wide(0.0))
 
 
 @ThreadedKernel

@@ -80,7 +80,7 @@ def _pass_share(
     """
     _, n_components, p = means.shape
     n_terms = n_components + (len(log_background) > 0)
-    tile = aligned_rows(p + 1, length)
+    tile = aligned_rows(p + 1, length)  # Its row of zeros pairs up with an odd variable.
     scratch = aligned_rows(np.intp(2), max(length, (p + 1) * WIDE))
     members = aligned_rows(p + 2, length), np.empty(length, dtype=np.int64)
     per_event = aligned_rows(n_terms + 3, length)

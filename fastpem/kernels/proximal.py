@@ -91,7 +91,7 @@ def _proximal_share(
                     )
         for matrix in range(n_matrices):
             scatter, count = covariances[fit, matrix], matrix_counts[matrix]
-            if n_rows == 1 and eigenvalue_strength == 0.0:
+            if n_rows == 1 and eigenvalue_strength == 0.0:  # With h3, one row means p = 1.
                 for j in range(p):
                     variance = _shrunk_variance(scatter[0, j], count, variance_strengths[matrix, j])
                     scatter[0, j] = max(variance, floor)

@@ -30,7 +30,7 @@ def load_tile(
         for event in range(whole, size):
             x = values[event, columns[j]] if event < n_events else centre[j]
             tile[j, event] = (x - centre[j]) * factors[j]
-    if values.shape[1] == 1:
+    if values.shape[1] == p == 1:
         for at in range(0, whole, WIDE):
             store(tile, (0, at), (load_wide(values, (at, 0)) - centre[0]) * factors[0])
         return size

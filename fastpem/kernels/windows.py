@@ -120,7 +120,7 @@ def _gather(n_threads: int, n_tasks: int, cycles: int, *arguments: Any) -> None:
 def window_sizes(cells: Integers, variables: Integers, limits: Integers) -> Integers:
     """The number of events whose `cells` (p, events) lie within `limits` (windows, d, 2).
 
-    Limits are inclusive, and window w is in the `variables[w]`.
+    Limits are inclusive and in order, and window w is in the `variables[w]`.
     """
     no_events = np.empty((0, 0)), np.empty((0, 0), dtype=bool), np.empty(0, dtype=np.int64)
     sizes = np.zeros(len(variables), dtype=np.int64)
