@@ -42,7 +42,7 @@ def searched(name, share, seed):
         ((background(rng, size), 0), {}) if size else steep_weights(rng, 9000)
     )
     result = fastpem.search(simulation, data, n_toys=0, rng=seed, **options)
-    limit = fastpem.upper_limit(result, simulation, data, signal(rng, 2000), rng=seed)
+    limit = fastpem.upper_limit(result, simulation, data, signal(rng, 2000), rng=seed, **options)
     return result.signal.n_signal, *result.signal.n_signal_interval, limit.n_signal
 
 
