@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fastpem.arrays import Floats
+from fastpem.fitting.blas import serial_blas
 from fastpem.fitting.em import Solutions
 from fastpem.fitting.maximise import Floor
 from fastpem.fitting.moves import grown_start, merged, split_starts
@@ -41,6 +42,7 @@ class Racer:
         self._tracks, self._rng = Tracks(problem, events, rng), rng
         self._form, self._floor, self._p = problem.form, Floor(problem.floors), len(problem.floors)
 
+    @serial_blas()
     def best_of(self, n_components: int, smaller: Parameters | None = None) -> Parameters:
         """The best start. A few scouts from k-means may make the race needless."""
         if n_components == 1:
@@ -57,6 +59,7 @@ class Racer:
                 break
         return self.finalists(n_components, smaller, scouts.parameters).take(slice(1))
 
+    @serial_blas()
     def finalists(
         self, n_components: int, smaller: Parameters | None, scouts: Parameters | None = None
     ) -> Parameters:
@@ -84,6 +87,7 @@ class Racer:
             return fits.parameters
         return self._swapped(fits, final).parameters
 
+    @serial_blas()
     def grown(self, n_components: int, smaller: Parameters, share: float = 1.0) -> Parameters:
         """A start with inserted components. A smaller `share` of the events hides small ones."""
         events = self._tracks.final(n_components, share).events
