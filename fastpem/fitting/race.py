@@ -42,11 +42,15 @@ class Racer:
         self._tracks, self._rng = Tracks(problem, events, rng), rng
         self._form, self._floor, self._p = problem.form, Floor(problem.floors), len(problem.floors)
 
-    @serial_blas()
     def best_of(self, n_components: int, smaller: Parameters | None = None) -> Parameters:
-        """The best start. A few scouts from k-means may make the race needless."""
+        """The best start."""
         if n_components == 1:
             return unit_gaussian(self._p, self._form)
+        return self._scouted(n_components, smaller)
+
+    @serial_blas()
+    def _scouted(self, n_components: int, smaller: Parameters | None) -> Parameters:
+        """A few scouts from k-means may make the race needless."""
         heats, points = self._tracks.heats(n_components), self._tracks.points(n_components)
         short, waves = heats.problem.rough._replace(max_iter=_SCOUTING_PASSES), []
         for n_scouts in (2, 4) if n_components <= 4 else (3, 4):
