@@ -56,7 +56,7 @@ def four_leptons(rng, variables):
     chances = simulation["weight"] / simulation["weight"].sum()
     rows = rng.choice(simulation.index, len(observed), replace=False, p=chances)
     options = {"variables": variables, "weights": "weight"}
-    return (simulation.drop(rows), simulation.loc[rows]), options
+    return (simulation.drop(rows), simulation.loc[rows, variables]), options
 
 
 def dark_matter(rng, n_signal=0):
@@ -75,7 +75,8 @@ def dark_matter(rng, n_signal=0):
             (signal, n_signal, signal["totalWeight"].clip(lower=0)),
         )
     ]
-    return (background[is_simulated], pd.concat(parts)), {"weights": "totalWeight"}
+    data = pd.concat(parts).drop(columns="totalWeight")
+    return (background[is_simulated], data), {"weights": "totalWeight"}
 
 
 def higgs_challenge(rng, n_signal=0):
@@ -121,6 +122,77 @@ def rising_weights(rng):
     return (simulation, rng.normal(0, 1.5, 2000)), {"weights": weights}
 
 
+def heavy_process(rng, n_heavy, share):
+    """A few simulated events stand for a process that is a good share of the data."""
+    simulation = np.append(rng.normal(size=5000), rng.normal(2.5, 0.5, n_heavy))
+    weights = np.repeat([(1 - share) / 5000, share / n_heavy], [5000, n_heavy])
+    data = np.where(rng.random(1000) < share, rng.normal(2.5, 0.5, 1000), rng.normal(size=1000))
+    return (simulation, data), {"weights": weights}
+
+
+def wild_weight(rng, weight, size):
+    """One weight is wrong, so the data do not follow it."""
+    simulation, weights = np.append(0.5, rng.exponential(size=size - 1)), np.ones(size)
+    weights[0] = weight
+    return (simulation, rng.exponential(size=2000)), {"weights": weights}
+
+
+def light_tail(rng, size=200_000):
+    """The simulation is flat far beyond where any event is expected."""
+    simulation = rng.uniform(0, 30, size)
+    return (simulation, rng.exponential(size=1000)), {"weights": np.exp(-simulation)}
+
+
+def heavy_tail(rng):
+    simulation = rng.exponential(size=10_000)
+    return (simulation, rng.exponential(1.25, 1000)), {"weights": np.exp(0.2 * simulation)}
+
+
+def shared_seeds(rng):
+    """Ten jobs had one seed."""
+    return (np.tile(rng.normal(size=(1000, 2)), (10, 1)), rng.normal(size=(1000, 2))), {}
+
+
+def redrawn_simulation(rng):
+    return (rng.choice(rng.normal(size=(2000, 2)), 10_000), rng.normal(size=(1000, 2))), {}
+
+
+def overlapping_streams(rng, n_twice):
+    data = rng.normal(size=(900, 2))
+    return (rng.normal(size=(10_000, 2)), np.vstack([data, data[:n_twice]])), {}
+
+
+def stored(draw, one_way, other_way, rng):
+    """Each sample is stored in its own way; which has which is drawn."""
+    first, second = (one_way, other_way)[:: rng.choice([1, -1])]
+    return (first(draw(rng, 10_000)), second(draw(rng, 1000))), {}
+
+
+def _normal(rng, size):
+    return rng.normal(size=size)
+
+
+def _spectrum(rng, size):
+    return 100 + rng.exponential(40, size)
+
+
+def _leptons(rng, size):
+    return np.column_stack([rng.choice([0.00051099895, 0.1056583755], size), _spectrum(rng, size)])
+
+
+def _thousand(rng, size):
+    return rng.integers(1000, size=size)
+
+
+def _as_text(values):
+    return np.char.mod("%.6g", values).astype(float)
+
+
+def _cut(values, n_bits):
+    mantissas, exponents = np.frexp(values)
+    return np.ldexp(np.trunc(mantissas * 2**n_bits), exponents - n_bits)
+
+
 def with_rate(background, rng, uncertainty=0.0):
     """The same with a known total: the data's size fluctuates about the expectation."""
     (simulation, data), options = background(rng)
@@ -146,6 +218,21 @@ BACKGROUNDS = {
     "negative-weights": negative_weights,
     "negative-weights-large": partial(negative_weights, size=15_000),
     "rising-weights": rising_weights,
+    "heavy-process-20": partial(heavy_process, n_heavy=20, share=0.2),
+    "heavy-process-2": partial(heavy_process, n_heavy=2, share=0.03),
+    "wild-weight": partial(wild_weight, weight=2000, size=20_000),
+    "wild-negative-weight": partial(wild_weight, weight=-300, size=10_000),
+    "light-tail": light_tail,
+    "heavy-tail": heavy_tail,
+    "shared-seeds": shared_seeds,
+    "redrawn-simulation": redrawn_simulation,
+    "some-data-twice": partial(overlapping_streams, n_twice=100),
+    "all-data-twice": partial(overlapping_streams, n_twice=900),
+    "two-decimals": partial(stored, _normal, np.asarray, partial(np.round, decimals=2)),
+    "one-decimal": partial(stored, _spectrum, np.asarray, partial(np.round, decimals=1)),
+    "float32-and-text": partial(stored, _leptons, np.float32, _as_text),
+    "thousandths": partial(stored, _thousand, lambda k: k / 1000, lambda k: k * 0.001),
+    "cut-mantissas": partial(stored, _leptons, partial(_cut, n_bits=10), partial(_cut, n_bits=8)),
 }
 BACKGROUNDS |= {
     f"{name}+rate": partial(with_rate, background, uncertainty=0.1 * (name == "heavy-tails-20"))

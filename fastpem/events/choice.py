@@ -6,6 +6,32 @@ from fastpem.events.columns import Variable, listed
 from fastpem.events.tables import FileTable, Table
 
 
+def require_unweighted(data: Table, weight_column: Variable | None) -> None:
+    """Prescales or other weights of the data must not be passed over in silence."""
+    if weight_column not in data.names:
+        return
+    try:
+        column = data.column(weight_column)
+    except ValueError:  # Where both samples came in one table, the data's may be left blank.
+        return
+    if len(column) and column.min() != column.max():
+        raise ValueError(
+            f"Column {weight_column!r} of {data.role} holds weights from {column.min():g} to "
+            f"{column.max():g}, but each observed event counts once. For prescaled triggers, "
+            "search each prescale apart, or divide the simulation's weights by the prescale that "
+            "each event would have. Then, or if the column means nothing, drop it from the data."
+        )
+
+
+def weight_column_of(simulation: Table, weights: object) -> Variable | None:
+    """The column that `weights` names, or whose values they are."""
+    if weights is None or isinstance(weights, str):
+        return weights
+    if simulation.is_bare:
+        return None
+    return next((name for name in simulation.names if simulation.holds(name, weights)), None)
+
+
 def choose_variables(
     tables: Sequence[Table], variables: Sequence[Variable] | None, *weights: object
 ) -> tuple[Variable, ...]:

@@ -1,12 +1,12 @@
 """A weighted sample of events, ready to be fitted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpem.arrays import Floats
+from fastpem.arrays import Floats, Integers
 from fastpem.events.columns import Variable
 from fastpem.kernels.layout import ABSENT
 
@@ -31,6 +31,11 @@ class Sample:
     variables: tuple[Variable, ...]
     by_position: bool  # The variables are all the columns of a bare array.
     origin: Origin = Origin()  # noqa: RUF009 (it is immutable)
+    # The user's row of each event. It is empty if the sample has them all.
+    rows: Integers = field(default_factory=lambda: np.empty(0, dtype=np.int64))
+
+    def rows_at(self, places: Integers) -> Integers:
+        return self.rows[places] if len(self.rows) else places
 
     @property
     def all_weights(self) -> Floats:

@@ -1,11 +1,13 @@
 """Samples from tables: all events, or a fair share of very many."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastpem.arrays import Floats
+from fastpem.arrays import Floats, Integers
+from fastpem.events.choice import require_unweighted
 from fastpem.events.chunks import Chunk, Chunks, Weighting
 from fastpem.events.columns import Variable
 from fastpem.events.samples import (
@@ -17,6 +19,8 @@ from fastpem.events.samples import (
 )
 from fastpem.events.tables import Table
 from fastpem.kernels.layout import ABSENT
+
+EVEN_SHARE = 0.25  # Of the events that thinning keeps, so many more are kept whatever they weigh.
 
 _KEPT_VALUES = 2**25  # Of a simulation, where the data's size is not known: 256 MB.
 _SLACK = 1.5  # Thinning by less would not be worth its noise.
@@ -65,18 +69,16 @@ def read_samples(
     require_events(chunks.n_events, table.role)
     totals = Totals.of(chunks) if given else Totals(*np.empty((3, 0)))
     has_plain = len(given) < len(weightings)
-    values, weights = fair_share(chunks, totals, has_plain, budget)
+    values, weights, rows = fair_share(chunks, totals, has_plain, budget)
 
     n_events = chunks.n_events
     origins = [Origin(n_events, float(n_events))] * has_plain + [
         Origin(n_events, float(net / norm) ** 2, w if isinstance(w, str) else None, float(net))
         for (w, _), net, norm in zip(given, totals.net, totals.norms, strict=True)
     ]
-    by_position = table.is_by_position(variables)
+    named = (*variables,), table.is_by_position(variables)
     return [
-        Sample(
-            values, effective_weights(w) if len(w) else ABSENT, (*variables,), by_position, origin
-        )
+        Sample(values, effective_weights(w) if len(w) else ABSENT, *named, origin, rows)
         for w, origin in zip(weights, origins, strict=True)
     ]
 
@@ -87,13 +89,14 @@ def read_like(
     """`read_samples` in the variables of another sample."""
     columns = table.matching(model.names, len(model.variables))
     return [
-        Sample(sample.values, sample.weights, model.variables, model.by_position, sample.origin)
+        replace(sample, variables=model.variables, by_position=model.by_position)
         for sample in read_samples(table, columns, weightings, budget)
     ]
 
 
 def read_values(table: Table, model: Sample) -> Floats:
     """All events in the variables of a sample. A clean array is not copied."""
+    require_unweighted(table, model.origin.weight_column)
     values = table.matrix(table.matching(model.names, len(model.variables)))
     require_events(len(values), table.role)
     return values
@@ -101,17 +104,21 @@ def read_values(table: Table, model: Sample) -> Floats:
 
 def fair_share(
     chunks: Chunks, totals: Totals, has_plain: bool, budget: Budget | None
-) -> tuple[Floats, list[Floats]]:
-    """Events, and their weights: first, if `has_plain`, those that stand for no weights.
+) -> tuple[Floats, list[Floats], Integers]:
+    """Events, their weights, and their rows unless they are all events.
 
+    If `has_plain`, the first weights stand for none.
     An event is kept with a chance that follows its largest weight, and weighs more to make up.
+    Light events have a least chance, or a tail that was simulated with care would be lost.
     """
     if budget is None or chunks.n_events <= _SLACK * budget.n_events:
         whole = chunks.whole()
-        return whole.values, [ABSENT] * has_plain + list(whole.weights)
+        return whole.values, [ABSENT] * has_plain + list(whole.weights), np.empty(0, dtype=np.int64)
     chances = budget.n_events / np.append([chunks.n_events] * has_plain, totals.gross)
-    values, weights = zip(*chunks.map(_some_of, has_plain, chances, budget.seed), strict=True)
-    return np.concatenate(values), list(np.hstack(weights))
+    least = EVEN_SHARE * budget.n_events / chunks.n_events
+    parts = chunks.map(_some_of, has_plain, chances, least, budget.seed)
+    values, weights, rows = zip(*parts, strict=True)
+    return np.concatenate(values), list(np.hstack(weights)), np.concatenate(rows)
 
 
 def _totals(chunk: Chunk) -> Floats:
@@ -122,11 +129,16 @@ def _totals(chunk: Chunk) -> Floats:
 
 
 def _some_of(
-    chunk: Chunk, has_plain: bool, chances_per_weight: Floats, seed: np.random.SeedSequence
-) -> tuple[Floats, Floats]:
+    chunk: Chunk,
+    has_plain: bool,
+    chances_per_weight: Floats,
+    least_chance: float,
+    seed: np.random.SeedSequence,
+) -> tuple[Floats, Floats, Integers]:
     n_rows = len(chunk.values)
     weights = np.vstack([np.ones((int(has_plain), n_rows)), chunk.weights])
-    chances = (np.abs(weights) * chances_per_weight[:, None]).max(axis=0).clip(max=1)
+    chances = (np.abs(weights) * chances_per_weight[:, None]).max(axis=0)
+    chances = np.where(chances > 0, chances.clip(least_chance, 1), 0)
     draws = np.random.Generator(np.random.PCG64(seed).advance(chunk.first_row)).random(n_rows)
     kept = np.flatnonzero(draws < chances)
-    return chunk.values[kept], weights[:, kept] / chances[kept]
+    return chunk.values[kept], weights[:, kept] / chances[kept], chunk.first_row + kept

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import numpy as np
 
 from fastpem.arrays import Floats, Integers, RandomSource
-from fastpem.events.choice import choose_variables
+from fastpem.events.choice import choose_variables, require_unweighted, weight_column_of
 from fastpem.events.chunks import Weighting
 from fastpem.events.columns import Variable
 from fastpem.events.samples import Sample, WeightsLike
@@ -162,7 +162,11 @@ def read_simulation(
 def background_variables(
     tables: Sequence[Table], variables: Sequence[Variable] | None, *weights: object
 ) -> tuple[Variable, ...]:
+    """The first table is the simulation, and the first weights are its nominal ones."""
     chosen = choose_variables(tables, variables, *weights)
+    if (weight_column := weight_column_of(tables[0], weights[0])) not in chosen:
+        for data in tables[1:]:
+            require_unweighted(data, weight_column)
     if len(chosen) > MOST_VARIABLES:
         raise ValueError(
             f"Found {len(chosen):,} variables, but a background takes at most {MOST_VARIABLES}. "

@@ -5,23 +5,19 @@ variables, for observed events too, and so are the odds that an event is data.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.events.samples import Sample, effective_weights
+from fastpem.events.sampling import EVEN_SHARE
+from fastpem.fitting.ceilings import LIGHTEST, clipping_ceiling, repeating_ceiling
 from fastpem.fitting.evening import evened
 from fastpem.fitting.rate import Rate
-from fastpem.fitting.strata import (
-    Stratum,
-    clipping_ceiling,
-    repeating_ceiling,
-    rising_ceiling,
-    stratify,
-)
+from fastpem.fitting.strata import Strata, beyond_a_gap, stratify
 from fastpem.kernels.layout import ABSENT
 
 # More simulated events than this would cost time and add little power.
@@ -46,20 +42,15 @@ class Splits:
         return np.array([np.count_nonzero(row) for row in self.labels])
 
 
-class _Layer(NamedTuple):
-    """A stratum, and what its pooled events weigh in observed events."""
-
-    stratum: Stratum
-    simulated_weight: float
-    data_weight: float
-
-
 @dataclass(frozen=True, eq=False)
 class Pool:
     events: Sample  # Unweighted.
     is_data: Flags
     strata: Integers  # Of each event.
-    layers: list[_Layer]
+    partition: Strata
+    # By stratum, what a pooled event stands for, in observed events.
+    simulated_weights: Floats
+    data_weights: Floats
     n_observed: int
     n_negative: float  # What the negative events that joined the data weigh.
     rate: Rate
@@ -92,7 +83,8 @@ class Pool:
         """
         labels = np.zeros(len(self.is_data), dtype=bool)
         for members, count in zip(self._members, self._data_counts(rng), strict=True):
-            labels[members[rng.choice(len(members), count, replace=False, shuffle=False)]] = True
+            if count:
+                labels[members[rng.choice(len(members), count, False, shuffle=False)]] = True
         return Splits(labels[None], rng.standard_normal(1) * (self.rate.n_counted > 0))
 
     def rate_prior(self, pulls: Floats) -> tuple[Floats, float]:
@@ -105,31 +97,29 @@ class Pool:
 
     def with_data(self, labels: Flags, added: Floats, rng: np.random.Generator) -> "Pool":
         """The pool in which the `labels` are the observed ones, and `added` events are data too."""
-        parts = [(self.events.values, labels, self.strata)]
-        for index, layer in enumerate(self.layers):
-            rows = _thinned(layer.stratum.rows_of(added), 1 / layer.data_weight, rng)
-            parts.append((added[rows], np.ones(len(rows), dtype=bool), np.full(len(rows), index)))
-        values, is_data, strata = map(np.concatenate, zip(*parts, strict=True))
+        pooled = self.events.values, self.strata, self.simulated_weights
+        strata = _strata_of_data(added, self.partition, *pooled)
+        rows = _thinned(1 / self.data_weights[strata], rng)
         return replace(
             self,
-            events=replace(self.events, values=values),
-            is_data=is_data,
-            strata=strata,
+            events=replace(self.events, values=np.vstack([self.events.values, added[rows]])),
+            is_data=np.append(labels, np.ones(len(rows), dtype=bool)),
+            strata=np.append(self.strata, strata[rows]),
             n_observed=self.n_observed + len(added),
         )
 
     @cached_property
     def _members(self) -> list[Integers]:
-        return [np.flatnonzero(self.strata == index) for index in range(len(self.layers))]
+        return _rows_by_stratum(self.strata, len(self.partition))
 
     @cached_property
     def _sizes(self) -> Integers:
-        return np.bincount(self.strata, minlength=len(self.layers))
+        return np.bincount(self.strata, minlength=len(self.partition))
 
     @cached_property
     def _stratum_odds(self) -> Floats:
         """Scaled such that the expected number of data events is the observed one."""
-        odds = np.array([layer.simulated_weight / layer.data_weight for layer in self.layers])
+        odds = self.simulated_weights / self.data_weights
         low, high = -50.0, 50.0
         for _ in range(64):
             middle = (low + high) / 2
@@ -143,7 +133,7 @@ class Pool:
 
         The stratum that varies most takes the rest, and accepts it by its relative probability.
         """
-        if len(self.layers) == 1:
+        if len(self.partition) == 1:
             return np.array([self.n_data])
         chances = self._stratum_odds / (1 + self._stratum_odds)
         last, acceptance = self._last_stratum
@@ -167,30 +157,31 @@ def pool_events(simulation: Sample, data: Floats, rate: Rate, rng: np.random.Gen
     """Negative weights cannot be thinned, so their events change sides: the data and those
     together follow the positive weights."""
     weights = simulation.all_weights * (len(data) / simulation.effective_size)  # Observed events.
-    lightest = len(data) / max(_SIMULATED_PER_OBSERVED * len(data), _ALWAYS_SIMULATED)
-    all_strata = stratify(simulation.values, weights, lightest)
-    weights = evened(simulation.values, weights, all_strata, lightest, rng)
+    partition = stratify(simulation.values, weights)
+    simulated = partition.of(simulation.values)
+    members = _rows_by_stratum(simulated, len(partition))
+    n_tame = len(partition) - len(partition.balls)
+    weights = evened(simulation.values, weights, members[:n_tame], rng)
 
-    parts, layers = [], []
-    for index, stratum in enumerate(all_strata):
-        inside = weights[stratum.simulated]
-        positive, negative = stratum.simulated[inside > 0], stratum.simulated[inside < 0]
-        ceiling = rising_ceiling if stratum.rising else repeating_ceiling
-        simulated_weight = max(ceiling(weights[positive]), lightest)
-        # Never repeat an event among the data: its copies would look like a narrow signal.
-        data_weight = max(clipping_ceiling(-weights[negative], weights[positive].sum()), 1.0)
-        layers.append(_Layer(stratum, simulated_weight, data_weight))
-        for source, rows, copies, is_data in (
-            (simulation.values, positive, weights[positive] / simulated_weight, False),
-            (simulation.values, negative, np.minimum(-weights[negative] / data_weight, 1), True),
-            (data, stratum.rows_of(data), 1 / data_weight, True),
-        ):
-            kept = _thinned(rows, copies, rng)
-            parts.append((source[kept], np.full(len(kept), is_data), np.full(len(kept), index)))
+    ceilings = [_ceilings(weights[rows], repeating_ceiling) for rows in members[:n_tame]]
+    for rows, wild in zip(members[n_tame:], partition.wild_rows, strict=True):
+        # The ball of a heavier event may have taken this one's own.
+        ceilings.append(_ceilings(weights[np.union1d(rows, wild)], partial(np.max, initial=0.0)))
+    simulated_weights, data_weights = np.transpose(ceilings)
+    # Surplus events are dropped, but light strata keep some: they show where little is expected.
+    n_kept = max(_SIMULATED_PER_OBSERVED * len(data), _ALWAYS_SIMULATED)
+    most_thinning = max(len(weights) / (EVEN_SHARE * n_kept), 1)
+    thinned = np.minimum(len(data) / n_kept, most_thinning * simulated_weights)
+    simulated_weights = np.maximum(simulated_weights, thinned).clip(min=LIGHTEST)
 
-    order = rng.permutation(sum(len(part[0]) for part in parts))
-    values, labels, strata = (np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True))
-    _match_precision(values, simulation.values, data)
+    observed = _strata_of_data(data, partition, simulation.values, simulated, simulated_weights)
+    as_data = np.minimum(-weights / data_weights[simulated], 1)
+    from_simulation = _thinned(np.maximum(weights / simulated_weights[simulated], as_data), rng)
+    from_data = _thinned(1 / data_weights[observed], rng)
+    order = rng.permutation(len(from_simulation) + len(from_data))
+    values = np.vstack([simulation.values[from_simulation], data[from_data]])[order]
+    labels = np.append(weights[from_simulation] < 0, np.ones(len(from_data), dtype=bool))[order]
+    strata = np.append(simulated[from_simulation], observed[from_data])[order]
     n_simulated = np.count_nonzero(~labels)
     if n_simulated < _FEWEST_SIMULATED or not labels.any():
         raise ValueError(
@@ -199,24 +190,37 @@ def pool_events(simulation: Sample, data: Floats, rate: Rate, rng: np.random.Gen
             "for outliers among the weights."
         )
     events = replace(simulation, values=values, weights=ABSENT)
-    return Pool(events, labels, strata, layers, len(data), -weights.clip(max=0).sum(), rate)
+    totals = len(data), -weights.clip(max=0).sum(), rate
+    return Pool(events, labels, strata, partition, simulated_weights, data_weights, *totals)
 
 
-def _thinned(rows: Integers, copies: Floats | float, rng: np.random.Generator) -> Integers:
-    """Each row as often as `copies` says, on average."""
-    return rows.repeat((copies + rng.random(len(rows))).astype(np.intp))
+def _strata_of_data(
+    data: Floats, partition: Strata, known: Floats, known_strata: Integers, weights: Floats
+) -> Integers:
+    """Heavy weights at the simulation's edge say nothing of events past a gap, where it has ended.
 
-
-def _match_precision(pooled: Floats, *samples: Floats) -> None:
-    """Round to float32 the variables that one sample holds in float32.
-
-    Else a tied value such as 0.1 would be two values, one of which is all data.
+    Those get the weight of the commonest stratum, as they would if all events weighed the same.
     """
-    with np.errstate(over="ignore"):
-        for index, column in enumerate(pooled.T):
-            if any(
-                (sample[:, index].astype(np.float32) == sample[:, index]).all()
-                for sample in samples
-            ):
-                rounded = column.astype(np.float32)
-                column[:] = np.where(np.isfinite(rounded), rounded, column)
+    strata, commonest = partition.of(data), np.bincount(known_strata).argmax()
+    if (is_heavier := weights[strata] > weights[commonest]).any():
+        strata[is_heavier & beyond_a_gap(known, data)] = commonest
+    return strata
+
+
+def _ceilings(weights: Floats, of_positive: Callable[[Floats], float]) -> tuple[float, float]:
+    """What a simulated and an observed event of a stratum stand for in the pool.
+
+    No event is ever repeated among the data: its copies would look like a narrow signal.
+    """
+    positive, negative = weights[weights > 0], -weights[weights < 0]
+    return of_positive(positive), max(clipping_ceiling(negative, positive.sum()), 1.0)
+
+
+def _rows_by_stratum(strata: Integers, n_strata: int) -> list[Integers]:
+    ends = np.bincount(strata, minlength=n_strata).cumsum()
+    return np.split(strata.astype(np.uint16).argsort(kind="stable"), ends[:-1])
+
+
+def _thinned(copies: Floats, rng: np.random.Generator) -> Integers:
+    """Each row as often as `copies` says, on average."""
+    return np.arange(len(copies)).repeat((copies + rng.random(len(copies))).astype(np.intp))

@@ -80,7 +80,7 @@ def read_population(
         unit = size / float(totals.net[0])
     n_sampled = max(_SAMPLED_VALUES // len(variables), _FEWEST_SAMPLED)
     budget = Budget(n_sampled, np.random.SeedSequence(rng.integers(2**63)))
-    values, (drawn,) = fair_share(chunks, totals, weights is None, budget)
+    values, (drawn,), _ = fair_share(chunks, totals, weights is None, budget)
     if len(values) < n_events:  # Starts must meet the outliers, and a rare value is no constant.
         extremes = _extremes(np.vstack(list(chunks.map(_extremes_of))))
         values = np.vstack([values, extremes])

@@ -18,6 +18,7 @@ from fastpem.kernels.scan import Grid, best_boxes
 from fastpem.model.mixture import Mixture
 
 _FINE_CELLS = 4096
+_LEAST_ROOM = 16.0  # In expected events: a well simulated tail gets cells even if it expects none.
 _CHEAP_PAIR_CELLS, _MOST_PAIR_CELLS = 2**13, 2**21  # Over all pairs.
 _WIDTHS_PER_BOX = 2.8  # The box that best shows a Gaussian over a flat background.
 _NARROWEST = 1e-4
@@ -60,7 +61,9 @@ class Scanner:
         self._chances, self._expected_total = chances, chances.sum()
         reach = -ndtri(max(0.5 / n_events, 0.125 / max(self._expected_total, 1)))
         self._levels = ndtr(np.linspace(-reach, reach, _FINE_CELLS + 1))  # The edges' quantiles.
-        self.edges = np.array([_quantiles(column, chances, self._levels) for column in scores.T])
+        weights = np.maximum(chances, _LEAST_ROOM / n_events)
+        self.edges = np.array([_quantiles(column, weights, self._levels) for column in scores.T])
+        self.edges[:, 0], self.edges[:, -1] = np.transpose([(z.min(), z.max()) for z in scores.T])
         self.cells = np.array([self.cell_of(j, scores[:, j]) for j in range(p)], dtype=np.uint16)
         self._class_edges = np.searchsorted(self._levels, _CLASS_LEVELS).clip(max=_FINE_CELLS)
         class_of_cell = np.arange(len(_CLASS_LEVELS) - 1).repeat(np.diff(self._class_edges))

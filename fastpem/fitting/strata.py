@@ -1,143 +1,163 @@
-"""Regions within which simulated events can be thinned to one weight without much waste."""
+"""Regions within which the simulation's weights are alike, so that thinning wastes few events.
 
-import itertools
+A tree cuts the variables wherever many events show that the weights differ. A wild weight is too
+rare for that, and gets a stratum of its own: the ball of events around it.
+"""
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, rel_entr
 
 from fastpem.arrays import Flags, Floats, Integers
+from fastpem.fitting.ceilings import FEW, LIGHTEST, wild_among
+from fastpem.kernels.lookup import count_up_to
 
-_SPILL = 0.02  # The variance that events above a ceiling may add, as a share.
-_CLIPPED_SIGMAS = 0.25
-_FEWEST_EFFECTIVE_EVENTS = 25
-_LEAST_EVIDENCE = 25.0  # Chi-squared, for a cut to be more than a chance clump of heavy events.
-_TRIAL_CUTS = 64
-_EDGE_EVENTS = 8
-_LEAST_RISE = 1.3  # From the eighth heaviest weight to the heaviest.
-_EDGE_SURPRISE = 2.5  # Mean of -ln(the share of heavier events): 1 by chance.
+_SCORES = np.linspace(-4.5, 4.5, 1024)  # Of the cells' ends, which resolves tails too.
+_LEAST_DEVIANCE = 2 * FEW  # A side must lack so many heavy events, and not just by chance.
+_LEAST_CONTRAST = 1.3  # Between the typical weights of two sides.
+_MARGIN = 5.0  # The process behind heavy events may reach so many of their spacings beyond them.
+_GAP = 2.0  # Times the span of the few events before it.
 
 
 class _Cut(NamedTuple):
-    """Events lie beyond it if sign * (their value in the column) > value."""
+    """Moves the events of `stratum` that lie beyond a cell of a variable into a new stratum."""
 
-    column: int
-    sign: int
-    value: float
-
-    def is_beyond(self, values: Floats, rows: Integers) -> Flags:
-        return self.sign * values[rows, self.column] > self.value
+    stratum: int
+    variable: int
+    cell: int
 
 
-class Stratum(NamedTuple):
-    simulated: Integers  # Its rows of the simulation.
-    sides: tuple[tuple[_Cut, bool], ...] = ()  # Each cut, and whether the stratum lies beyond it.
-    rising: bool = False  # Weights grow towards an edge, and will go on growing beyond it.
-
-    def rows_of(self, values: Floats) -> Integers:
-        """Which of some other events lie in it."""
-        rows = np.arange(len(values))
-        for cut, beyond in self.sides:
-            rows = rows[cut.is_beyond(values, rows) == beyond]
-        return rows
+class _Ball(NamedTuple):
+    centre: Integers
+    radius: float
 
 
-def rising_ceiling(weights: Floats) -> float:
-    """The weight that events beyond the last simulated one may have: the last rise, once more."""
-    return float(weights.max() * _rise(weights)) if len(weights) else 0.0
+@dataclass(frozen=True, eq=False)
+class Strata:
+    """A partition of the space of events. The balls are its last strata, and overlay the rest."""
+
+    edges: Floats  # (p, cells - 1)
+    cuts: list[_Cut]
+    balls: list[_Ball]
+    wild_rows: list[int]  # The simulated event at the centre of each ball.
+
+    def __len__(self) -> int:
+        return 1 + len(self.cuts) + len(self.balls)
+
+    def of(self, values: Floats) -> Integers:
+        """The stratum of each event."""
+        strata = np.zeros(len(values), dtype=np.intp)
+        if len(self) == 1:
+            return strata
+        cells, members = _cells(self.edges, values), [np.arange(len(values))]
+        for new, (stratum, variable, cell) in enumerate(self.cuts, 1):
+            rows = members[stratum]
+            is_beyond = cells[variable, rows] > cell
+            members[stratum], strata[rows[is_beyond]] = rows[~is_beyond], new
+            members.append(rows[is_beyond])
+        for new, ball in enumerate(self.balls, len(members)):
+            strata[_distances(cells, ball.centre) <= ball.radius] = new
+        return strata
 
 
-def _rise(weights: Floats) -> float:
-    heaviest = np.sort(weights)[-_EDGE_EVENTS:]
-    return float(heaviest[-1] / heaviest[0])
+def stratify(values: Floats, weights: Floats) -> Strata:
+    """`weights` are in observed events."""
+    if weights.min() == weights.max():
+        return Strata(np.empty((0, 0)), [], [], [])
+    places = (ndtr(_SCORES[:-1]) * len(values)).astype(np.intp)
+    edges = np.array([np.sort(column)[places] for column in values.T])
+    cells, tame = _cells(edges, values), weights.copy()
+    cuts: list[_Cut] = []
+    wild_rows: list[int] = []
+    pending = [(0, np.flatnonzero(weights))]
+    for stratum, rows in pending:
+        wild = rows[wild_among(tame[rows])]
+        if len(wild_rows) + len(wild) <= FEW:
+            wild_rows, tame[wild] = wild_rows + wild.tolist(), 0
+        if best := _best_cut(cells[:, rows], tame[rows]):
+            cuts.append(_Cut(stratum, *best))
+            is_beyond = cells[best[0], rows] > best[1]
+            pending += [(stratum, rows[~is_beyond]), (len(cuts), rows[is_beyond])]
+    wild_rows.sort(key=lambda row: abs(weights[row]))  # The heaviest one's ball lies on top.
+    balls = [_surroundings(cells, tame, row, abs(weights[row])) for row in wild_rows]
+    return Strata(edges, cuts, balls, wild_rows)
 
 
-def repeating_ceiling(weights: Floats) -> float:
-    """The weight to thin to, if the few heavier events are repeated.
+def beyond_a_gap(known: Floats, values: Floats) -> Flags:
+    """The events that lie past all `known` ones in some variable, and past a wide gap."""
+    flags = np.zeros(len(values), dtype=bool)
+    for old, new in zip([*known.T, *-known.T], [*values.T, *-values.T], strict=True):
+        if len(old) > FEW and new.max(initial=-np.inf) > old.max():
+            last = np.partition(old, -FEW - 1)[-FEW - 1 :]
+            tail = np.sort(np.append(last, new[new > last.max()]))
+            spans = tail[FEW:-1] - tail[: -FEW - 1]
+            is_gap = (np.diff(tail[FEW:]) > _GAP * spans) & (spans > 0)
+            flags |= new >= tail[FEW + 1 :][is_gap].min(initial=np.inf)
+    return flags
 
-    An event of weight w > c adds the variance w (w - c) to the c w of thinning.
+
+def _cells(edges: Floats, values: Floats) -> Integers:
+    """(p, events). A tied value takes the middle of the cells that it spans."""
+    cells = np.empty(values.T.shape, dtype=np.int16)
+    for row, own, column in zip(cells, edges, values.T, strict=True):
+        ends = count_up_to(own, column)
+        row[:] = ends
+        if len(tied := np.flatnonzero(own[ends - 1] == column)):
+            row[tied] = (np.searchsorted(own, column[tied]) + ends[tied]) // 2
+    return cells
+
+
+def _distances(cells: Integers, centre: Integers) -> Floats:
+    """Squared, in quantiles. A variable counts more where the centre lies in its tail, since that
+    is how a process with heavy weights most likely differs from the rest."""
+    distances = np.zeros(cells.shape[1])
+    for row, middle in zip(cells, centre, strict=True):
+        steps = ndtr(_SCORES) - ndtr(_SCORES[middle])
+        distances += (np.exp(_SCORES[middle] ** 2) * steps**2)[row]
+    return distances
+
+
+def _surroundings(cells: Integers, tame: Floats, row: int, weight: float) -> _Ball:
+    """The nearest events that together outweigh a wild one by the margin, and half at most."""
+    distances = _distances(cells, cells[:, row])
+    order = distances.argsort()
+    inside = min(_MARGIN * weight, tame.sum() / 2)
+    n_inside = np.searchsorted(np.maximum.accumulate(tame[order].cumsum()), inside)
+    return _Ball(cells[:, row], distances[order[min(n_inside, len(order) - 1)]])
+
+
+def _best_cut(cells: Integers, weights: Floats) -> tuple[int, int] | None:
+    """The variable and the cell at which the typical weight, Σw²/Σw, most clearly changes.
+
+    The evidence is the deviance of the heavy events, which carry Σw², between the two sides.
     """
-    if not len(weights) or weights.min() == weights.max():
-        return float(weights.max(initial=0.0))
-    heaviest = np.sort(weights)[::-1]
-    sums, squares = heaviest.cumsum(), (heaviest**2).cumsum()
-    return float((squares / (sums + _SPILL * sums[-1])).max())
-
-
-def clipping_ceiling(weights: Floats, n_expected: float) -> float:
-    """The weight to thin to, if heavier events are clipped to it.
-
-    What is clipped stays well below the noise of `n_expected` events of weight 1.
-    """
-    sums = np.sort(weights)[::-1].cumsum() - _CLIPPED_SIGMAS * np.sqrt(n_expected)
-    return float((sums / np.arange(1, len(sums) + 1)).max(initial=0.0))
-
-
-def stratify(simulated: Floats, weights: Floats, lightest: float) -> list[Stratum]:
-    """Cut along the variables for as long as the sides differ clearly in their `weights`.
-
-    Weights below `lightest` need not be told apart.
-    """
-    done, pending = [], [Stratum(np.flatnonzero(weights))]
-    while pending:
-        stratum = pending.pop()
-        inside = weights[stratum.simulated]
-        edge = cut = None
-        if inside.min() < 0 or inside.max() > max(lightest, inside.min()):
-            edge = _heavy_edge(simulated, stratum.simulated, np.abs(inside))
-            cut = edge or _best_cut(simulated, stratum.simulated, inside)
-        if cut is None:
-            done.append(stratum)
-            continue
-        is_beyond = cut.is_beyond(simulated, stratum.simulated)
-        for beyond in (True, False):
-            rows, sides = stratum.simulated[is_beyond == beyond], (*stratum.sides, (cut, beyond))
-            pending.append(Stratum(rows, sides, stratum.rising or (beyond and edge is not None)))
-    return done
-
-
-def _heavy_edge(simulated: Floats, rows: Integers, weights: Floats) -> _Cut | None:
-    """A cut round a few outermost events that are all heavy, and the heaviest among them.
-
-    Such events are too few for `_best_cut`, yet they mark a tail that the simulation hardly covers.
-    """
-    if len(rows) < 4 * _EDGE_EVENTS or _rise(weights) < _LEAST_RISE:
+    squares, total = weights**2, weights.sum()
+    if total <= 0 or weights.max() <= LIGHTEST:
         return None
-    in_order, best, best_surprise = np.sort(weights), None, _EDGE_SURPRISE
-    for column, sign in itertools.product(range(simulated.shape[1]), (1, -1)):
-        values = sign * simulated[rows, column]
-        outermost = np.partition(values, -_EDGE_EVENTS)[-_EDGE_EVENTS]
-        beyond = values >= min(outermost, values[weights.argmax()])
-        if 4 * np.count_nonzero(beyond) <= len(rows):
-            surprise = -np.log(1 - np.searchsorted(in_order, weights[beyond]) / len(rows)).mean()
-            if surprise > best_surprise:
-                best, best_surprise = _Cut(column, sign, values[~beyond].max()), surprise
+    noise = np.square(squares / squares.sum() - weights / total).sum()
+    best, best_deviance = None, _LEAST_DEVIANCE * noise
+    for variable, row in enumerate(cells):
+        sums, square_sums = (_sides(row, terms) for terms in (weights, squares))
+        is_sure = (sums > np.sqrt(FEW * square_sums)).all(axis=0)
+        shares, square_shares = sums[:, is_sure] / total, square_sums[:, is_sure] / squares.sum()
+        typical = square_shares / shares
+        differs = typical.max(axis=0) > _LEAST_CONTRAST * typical.min(axis=0)
+        deviances = 2 * rel_entr(square_shares, shares).sum(axis=0) * differs
+        if deviances.max(initial=0) > best_deviance:
+            at = deviances.argmax()
+            cell, heavy_side = np.flatnonzero(is_sure)[at], typical[:, at].argmax()
+            heavy = squares[(row > cell) == heavy_side]
+            spacing = sums[heavy_side, cell] * np.square(heavy / heavy.sum()).sum()
+            is_clear = sums[heavy_side] >= sums[heavy_side, cell] + _MARGIN * spacing
+            if len(clear := np.flatnonzero(is_clear & is_sure)):
+                best = variable, int(clear[np.abs(clear - cell).argmin()])
+                best_deviance = deviances[at]
     return best
 
 
-def _best_cut(simulated: Floats, rows: Integers, weights: Floats) -> _Cut | None:
-    """The cut across which the typical weight, the sum of w^2 over that of w, differs the most."""
-    squares = weights**2
-    total, total_squares = weights.sum(), squares.sum()
-    if total <= 0 or (weights.min() > 0 and total_squares * 1.1 > total * weights.max()):
-        return None  # Thinning wastes little here.
-    noise = ((squares / total_squares - weights / total) ** 2).sum()
-    best, best_evidence = None, _LEAST_EVIDENCE
-    for column in range(simulated.shape[1]):
-        values = simulated[rows, column]
-        glance = np.sort(values[:: max(1, len(values) // 4096)])
-        cuts = np.unique(glance[np.arange(1, _TRIAL_CUTS) * len(glance) // _TRIAL_CUTS])
-        cells = np.searchsorted(cuts, values)
-        low = np.bincount(cells, weights, len(cuts) + 1).cumsum()[:-1]
-        low_squares = np.bincount(cells, squares, len(cuts) + 1).cumsum()[:-1]
-        high, high_squares = total - low, total_squares - low_squares
-        allowed = (low * abs(low) > _FEWEST_EFFECTIVE_EVENTS * low_squares) & (
-            high * abs(high)
-            > _FEWEST_EFFECTIVE_EVENTS * np.maximum(high_squares, 1e-12 * total_squares)
-        )
-        share = (low / total).clip(1e-9, 1 - 1e-9)
-        evidence = (
-            allowed * (low_squares / total_squares - share) ** 2 / (noise * share * (1 - share))
-        )
-        if evidence.max() > best_evidence:
-            best, best_evidence = _Cut(column, 1, cuts[evidence.argmax()]), evidence.max()
-    return best
+def _sides(cells: Integers, terms: Floats) -> Floats:
+    """(2, cuts): the sums up to each cell, and beyond it."""
+    sums = np.bincount(cells, terms)
+    return np.array([sums.cumsum()[:-1], sums[::-1].cumsum()[-2::-1]])

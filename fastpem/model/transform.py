@@ -146,18 +146,23 @@ def _empirical_cdf(values: Floats, weights: Floats) -> tuple[Floats, Floats, Flo
         masses = counts.astype(float)
     else:
         distinct, index, counts = np.unique(values, return_inverse=True, return_counts=True)
-        masses = np.bincount(index, weights)
-        if masses.min() < 0:  # A CDF cannot fall: neighbours pay for negative weights.
-            cumulative = np.clip(masses.cumsum(), 0, masses.sum())
-            highest = np.maximum.accumulate(cumulative)
-            lowest = np.minimum.accumulate(cumulative[::-1])[::-1]
-            masses = np.diff((highest + lowest) / 2, prepend=0.0)
+        masses = without_negatives(np.bincount(index, weights).astype(float))  # A CDF cannot fall.
         filled = masses > 1e-6
         distinct, counts, masses = distinct[filled], counts[filled], masses[filled]
     size = float(masses.sum())
     end = masses.cumsum() + 0.5
     margin = np.where(counts == 1, masses, np.minimum(masses / counts, 1.0)) / 2
     return distinct, (end - masses + margin) / (size + 1), (end - margin) / (size + 1), size
+
+
+def without_negatives(weights: Floats) -> Floats:
+    """Weights of the same sum, in which the nearest ones in the order pay for the negative ones."""
+    if weights.min() >= 0:
+        return weights
+    cumulative = np.clip(weights.cumsum(), 0, weights.sum())
+    highest = np.maximum.accumulate(cumulative)
+    lowest = np.minimum.accumulate(cumulative[::-1])[::-1]
+    return np.diff((highest + lowest) / 2, prepend=0.0)
 
 
 def _crossings(scores: Floats, spacing: float, both_sides: bool = False) -> Flags:
