@@ -131,28 +131,32 @@ def _surroundings(cells: Integers, tame: Floats, row: int, weight: float) -> _Ba
 def _best_cut(cells: Integers, weights: Floats) -> tuple[int, int] | None:
     """The variable and the cell at which the typical weight, Σw²/Σw, most clearly changes.
 
-    The evidence is the deviance of the heavy events, which carry Σw², between the two sides.
+    The evidence is a deviance: of Σw between the sides given their numbers of events, and of Σw²
+    given Σw. The cut then moves by the margin into the lighter side.
     """
-    squares, total = weights**2, weights.sum()
-    if total <= 0 or weights.max() <= LIGHTEST:
+    if weights.sum() <= 0 or weights.max() <= LIGHTEST:
         return None
-    noise = np.square(squares / squares.sum() - weights / total).sum()
-    best, best_deviance = None, _LEAST_DEVIANCE * noise
+    powers = np.array([weights != 0, weights, weights**2])
+    powers /= powers.sum(axis=1, keepdims=True)
+    noises = np.square(np.diff(powers, axis=0)).sum(axis=1)[:, None] + LIGHTEST
+    least_count = FEW * powers[0].max()
+    negative_squares = np.square(powers[1].clip(max=0))
+    best, best_deviance = None, _LEAST_DEVIANCE
     for variable, row in enumerate(cells):
-        sums, square_sums = (_sides(row, terms) for terms in (weights, squares))
-        is_sure = (sums > np.sqrt(FEW * square_sums)).all(axis=0)
-        shares, square_shares = sums[:, is_sure] / total, square_sums[:, is_sure] / squares.sum()
-        typical = square_shares / shares
-        differs = typical.max(axis=0) > _LEAST_CONTRAST * typical.min(axis=0)
-        deviances = 2 * rel_entr(square_shares, shares).sum(axis=0) * differs
+        shares = np.array([_sides(row, terms) for terms in powers])  # (powers, sides, cuts)
+        least_sums = np.sqrt(FEW * _sides(row, negative_squares)) if weights.min() < 0 else 0
+        cuts = np.flatnonzero(((shares[0] > least_count) & (shares[1] > least_sums)).all(axis=0))
+        shares = shares[..., cuts]
+        typical = shares[2] / shares[1]
+        deviances = (2 * rel_entr(shares[1:], shares[:-1]).sum(axis=1) / noises).max(axis=0)
+        deviances[typical.max(axis=0) < _LEAST_CONTRAST * typical.min(axis=0)] = 0
         if deviances.max(initial=0) > best_deviance:
             at = deviances.argmax()
-            cell, heavy_side = np.flatnonzero(is_sure)[at], typical[:, at].argmax()
-            heavy = squares[(row > cell) == heavy_side]
-            spacing = sums[heavy_side, cell] * np.square(heavy / heavy.sum()).sum()
-            is_clear = sums[heavy_side] >= sums[heavy_side, cell] + _MARGIN * spacing
-            if len(clear := np.flatnonzero(is_clear & is_sure)):
-                best = variable, int(clear[np.abs(clear - cell).argmin()])
+            heavy_side = typical[:, at].argmax()
+            heavy, sums = powers[2, (row > cuts[at]) == heavy_side], shares[1, heavy_side]
+            spacing = sums[at] * np.square(heavy / heavy.sum()).sum()
+            if len(clear := cuts[sums >= sums[at] + _MARGIN * spacing]):
+                best = variable, int(clear[np.abs(clear - cuts[at]).argmin()])
                 best_deviance = deviances[at]
     return best
 

@@ -49,7 +49,7 @@ def test_no_event_is_repeated_among_the_data(rng):
 
 
 def test_a_simulation_too_thin_is_refused(rng):
-    weights = np.append(np.full(999, 1e-6), 1.0)
+    weights = np.append(np.zeros(995), np.ones(5))
     sample = Sample(rng.random((1000, 1)), effective_weights(weights), (0,), True)
     with pytest.raises(ValueError, match="too thin"):
         pool_events(sample, rng.random((100, 1)), UNKNOWN_RATE, rng)
