@@ -1,6 +1,7 @@
 """Single columns: what they hold, and their checked numbers."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastpem.kernels.magnitudes import largest_squares
 Variable: TypeAlias = str | int  # A column's name, or its position in a bare array.
 
 LARGEST_VALUE = 1e60  # Squared distances must not overflow.
+LARGEST_EXACT = 2**53  # Beyond it, float64 changes whole numbers.
 
 JAGGED = "is jagged, and not one number per event"
 TEXT = "holds text or the like, and not one number per event"
@@ -28,12 +30,44 @@ _COPIED_ROWS = 16_384  # Rows that stay in the cache while their columns are int
 
 def flat_array(column: Any) -> np.ndarray:
     """Any library's column in NumPy. A jagged one comes out with more than one dimension."""
-    if type(column).__module__.startswith("awkward"):  # Only its own method keeps a mask.
+    library = type(column).__module__.partition(".")[0]
+    if library == "awkward":  # Only its own method keeps a mask.
         return column.to_numpy() if column.ndim == 1 and not column.fields else _NOT_FLAT
+    if library == "pyarrow" and hasattr(column, "null_count"):
+        return _from_arrow(column)
+    if library == "pandas" and hasattr(column, "array"):
+        if hasattr(column.dtype, "pyarrow_dtype"):
+            return _from_arrow(column.array.__arrow_array__())
+        values = np.asarray(column)
+        return np.where(column.isna(), None, values) if values.dtype == object else values  # type: ignore[call-overload]
+    if library == "polars" and str(getattr(column, "dtype", "")).endswith("Int128"):
+        column = column.cast(float)  # NumPy has no such type.
     try:
         return np.atleast_1d(np.asanyarray(column))
     except ValueError:  # Rows of different lengths.
         return _NOT_FLAT
+
+
+def _from_arrow(column: Any) -> np.ndarray:
+    """Encodings are undone first: `to_numpy` gives a dictionary's nulls one of its values."""
+    arrow, kind = import_module("pyarrow"), column.type
+    if isinstance(column, arrow.Array):
+        column = arrow.chunked_array([column])
+    if arrow.types.is_dictionary(kind):
+        # PyArrow cannot take from the string views of Polars.
+        plain = arrow.large_string() if kind.value_type == "string_view" else kind.value_type
+        chunks = [chunk.dictionary.cast(plain).take(chunk.indices) for chunk in column.chunks]
+        return _from_arrow(arrow.chunked_array(chunks, plain))
+    if arrow.types.is_run_end_encoded(kind):
+        return _from_arrow(import_module("pyarrow.compute").run_end_decode(column))
+    if isinstance(kind, arrow.BaseExtensionType):
+        if kind.extension_name == "pandas.period":  # Dates, though stored as numbers.
+            return np.full(len(column), "", object)
+        chunks = [chunk.storage for chunk in column.chunks]
+        return _from_arrow(arrow.chunked_array(chunks, kind.storage_type))
+    if column.null_count and kind in (arrow.int64(), arrow.uint64()):  # NaN would cost digits.
+        return np.ma.masked_array(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
+    return column.to_numpy()
 
 
 def flaw_of(column: np.ndarray) -> str | None:
@@ -74,7 +108,7 @@ def as_numbers(column: np.ndarray, what: str, first_row: int = 0) -> Floats:
     except (TypeError, ValueError) as error:
         raise ValueError(f"{what} holds something other than numbers ({error}).") from None
     if np.ma.is_masked(column):
-        row, fault = np.argmax(np.ma.getmaskarray(column)), "a masked value"
+        row, fault = np.argmax(np.ma.getmaskarray(column)), "a missing or masked value"
     elif is_in_range(values):
         return values
     else:

@@ -1,14 +1,11 @@
-"""Events in files: one, a list or a glob."""
+"""Events in files: one or many, here or on a server."""
 
-import glob
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -16,6 +13,7 @@ import numpy as np
 
 from fastpem.events.columns import (
     JAGGED,
+    LARGEST_EXACT,
     TEXT,
     Variable,
     flaw_of,
@@ -24,51 +22,12 @@ from fastpem.events.columns import (
     require_name,
     require_numeric,
 )
-from fastpem.events.formats.base import Reader
-from fastpem.events.formats.npy import NumpyReader
-from fastpem.events.formats.parquet import ParquetReader
-from fastpem.events.formats.root import RootReader
-from fastpem.events.formats.text import TextReader
+from fastpem.events.formats.opening import EventFile, files_of, paths_of
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Item = TypeVar("Item")
 
-_READERS: dict[str, Callable[[Path], Reader]] = {
-    ".parquet": ParquetReader,
-    ".pq": ParquetReader,
-    ".npy": NumpyReader,
-    ".npz": NumpyReader,
-    **{text + zipped: TextReader for text in (".csv", ".tsv", ".txt") for zipped in ("", ".gz")},
-}
 _MOST_THREADS = 4
-
-
-@dataclass(frozen=True)
-class EventFile:
-    path: Path
-    tree: str | None
-
-    @contextmanager
-    def opened(self) -> Iterator[Reader]:
-        """Whatever a library raises over the file's contents becomes one line that names it."""
-        try:
-            with closing(self._reader()) as reader:
-                yield reader
-        except (ImportError, MemoryError, PermissionError):
-            raise
-        except Exception as error:  # The libraries share no base class.
-            lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-            cause = " ".join(lines[:3]).rstrip(".") or type(error).__name__
-            raise ValueError(f"Cannot read {str(self.path)!r}: {cause}.") from error
-
-    def _reader(self) -> Reader:
-        name = self.path.name.lower()
-        if name.endswith(".root"):
-            return RootReader(self.path, self.tree)
-        for suffix, reader in _READERS.items():
-            if name.endswith(suffix):
-                return reader(self.path)
-        raise ValueError(f"its name must end in one of .root, {', '.join(_READERS)}")
 
 
 class Piece(NamedTuple):
@@ -92,7 +51,7 @@ class Piece(NamedTuple):
                         f"column {name!r} has {len(column):,} rows, and others {self.n_rows:,}"
                     )
         if columns and flaw_of(columns[-1]) == JAGGED:
-            require_numeric(columns[-1], names[len(columns) - 1], repr(str(self.file.path)))
+            require_numeric(columns[-1], names[len(columns) - 1], str(self.file))
         return columns
 
 
@@ -101,13 +60,14 @@ class Files:
 
     def __init__(self, source: PathLike | Sequence[PathLike], tree: str | None = None) -> None:
         entries = [source] if isinstance(source, str | os.PathLike) else source
-        self.files = [file for entry in entries for file in _matching(os.fspath(entry), tree)]
+        self.files = [file for entry in entries for file in files_of(os.fspath(entry), tree)]
         trees_by_path: dict[Path, list[str | None]] = {}
         for file in self.files:
             trees = trees_by_path.setdefault(file.path.resolve(), [])
-            trees.append(file.tree)
-            if len(trees) > 1 and (None in trees or file.tree in trees[:-1]):  # None: its only one.
-                raise ValueError(f"{str(file.path)!r} is listed twice: its events would count so.")
+            tree = file.tree and file.tree.partition(";")[0].strip("/")  # Cycles share events.
+            if trees and (tree is None or None in trees or tree in trees):  # None: its only one.
+                raise ValueError(f"{file} is listed twice: its events would count so.")
+            trees.append(tree)
 
     @property
     def names(self) -> tuple[Variable, ...]:
@@ -117,7 +77,7 @@ class Files:
         """All rows, in order. Raises unless every file has these columns."""
         for file, (present, _) in zip(self.files, self._contents, strict=True):
             for name in names:
-                require_name(name, present, repr(str(file.path)))
+                require_name(name, present, str(file))
         return [piece for _, pieces in self._contents for piece in pieces]
 
     def read(self, names: Sequence[Variable], *, keep_text: bool = False) -> np.ndarray:
@@ -125,11 +85,12 @@ class Files:
         pieces, lock = self.pieces(names), threading.Lock()
         ends = np.cumsum([piece.n_rows for piece in pieces])
         arrays: list[np.ndarray] = []  # The last is being filled.
+        long: dict[Variable, set[np.dtype]] = {}  # Whole numbers that no float can hold.
 
         def allocate(kinds: list[np.dtype]) -> None:
             arrays.append(np.empty(ends[-1], list(zip(map(str, names), kinds, strict=True))))
 
-        def place(piece: Piece, end: int) -> list[np.dtype]:
+        def place(piece: Piece, end: int, is_final: bool = False) -> list[np.dtype]:
             columns = zip(names, piece.read(names), strict=True)
             plain = [_plain(name, column, piece, keep_text) for name, column in columns]
             kinds = [np.result_type(column) for column in plain]
@@ -137,15 +98,24 @@ class Files:
                 if not arrays:
                     allocate(kinds)
             fields = [arrays[-1][str(name)][end - piece.n_rows : end] for name in names]
-            if all(map(np.can_cast, kinds, (field.dtype for field in fields))):
+            for name, column, field in zip(names, plain, fields, strict=True):
+                if is_final and name in long:
+                    _require_whole(name, column, field.dtype, piece)
+                elif _has_long_integers(column):
+                    long.setdefault(name, set()).add(np.result_type(column))
+            if is_final or all(map(np.can_cast, kinds, (field.dtype for field in fields))):
                 interleave(plain, fields)
             return kinds
 
-        found = zip(*read_ahead(place, pieces, ends), strict=True)
-        widest = [np.result_type(*set(kinds)) for kinds in found]
-        if widest != [arrays[0].dtype[str(name)] for name in names]:  # The pieces differ.
+        found = [set(kinds) for kinds in zip(*read_ahead(place, pieces, ends), strict=True)]
+        widest = [
+            max(long[name], key=str) if name in long else np.result_type(*kinds)  # uint64 if any.
+            for name, kinds in zip(names, found, strict=True)
+        ]
+        is_widest = widest == [arrays[0].dtype[str(name)] for name in names]
+        if not is_widest or any(len(found[names.index(name)]) > 1 for name in long):
             allocate(widest)
-            list(read_ahead(place, pieces, ends))
+            list(read_ahead(partial(place, is_final=True), pieces, ends))
         return arrays[-1]
 
     @cached_property
@@ -167,10 +137,11 @@ def read_events(
     columns: Sequence[Variable] | None = None,
     tree: str | None = None,
 ) -> np.ndarray:
-    """Read ROOT, Parquet, NumPy or CSV files into one structured array.
+    """Read ROOT, Parquet, Feather, HDF5, NumPy or text files into one structured array.
 
-    `source` is a path, a glob, or a list of those. Only the `columns` asked for are read, and they
-    must be numeric. By default all are, text too. `tree` is needed if a ROOT file has several.
+    `source` is a path, a glob, a folder of Parquet parts, a URL, or a list of those. Only the
+    `columns` asked for are read, and they must be numeric. By default all are, text too. `tree` is
+    needed if a ROOT or HDF5 file has several tables.
     """
     if not names_files(source):
         raise ValueError(f"`source` must be a path, a glob or a list of those, not {source!r:.80}.")
@@ -187,31 +158,41 @@ def names_files(events: Any) -> bool:
 
 
 def expand(entry: str) -> list[str]:
-    """The file of this very name, or else those that match it as a glob."""
-    pattern = os.path.expanduser(entry)
-    paths = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
-    if not paths:
-        raise FileNotFoundError(f"No file matches {entry!r}.")
+    """The files that a name or a glob stands for."""
+    paths = paths_of(entry)
     if folders := [path for path in paths if os.path.isdir(path)]:
-        raise ValueError(f"{folders[0]!r} is a folder. Name its files, as in 'folder/*.parquet'.")
+        raise ValueError(f"{folders[0]!r} is a folder. Name its files, as in 'folder/*.json'.")
     return paths
-
-
-def _matching(entry: str, tree: str | None) -> list[EventFile]:
-    if ".root:" in entry and not os.path.exists(entry):
-        stem, _, tree = entry.rpartition(".root:")
-        entry = stem + ".root"
-    return [EventFile(Path(path).absolute(), tree) for path in expand(entry)]
 
 
 def _plain(name: Variable, column: np.ndarray, piece: Piece, keep_text: bool) -> np.ndarray:
     """A flat column with NaN for what is missing."""
     if keep_text and flaw_of(column) == TEXT:
         return column.astype(object) if column.dtype.kind in "US" else column
-    require_numeric(column, name, repr(str(piece.file.path)))
+    require_numeric(column, name, str(piece.file))
     if column.dtype == object or np.ma.is_masked(column):
+        if _has_long_integers(column):
+            _require_whole(name, column, column.dtype, piece)
         return np.ma.filled(column.astype(float), np.nan)
     return np.ma.getdata(column)
+
+
+def _has_long_integers(column: np.ndarray) -> bool:
+    if column.dtype.kind not in "iu" or column.itemsize < 8:
+        return False
+    values = np.ma.filled(column, 0)
+    return max(int(values.max(initial=0)), -int(values.min(initial=0))) > LARGEST_EXACT
+
+
+def _require_whole(name: Variable, column: np.ndarray, kind: np.dtype, piece: Piece) -> None:
+    with np.errstate(invalid="ignore"):
+        is_lost = np.ma.filled(column.astype(kind) != column, True)
+    if is_lost.any():
+        raise ValueError(
+            f"Column {name!r} has whole numbers whose digits float64 would change, but row "
+            f"{piece.first_row + is_lost.argmax()} of {piece.file}, counting from 0, is missing "
+            f"or no {kind.name}. Mend it, or leave the column out of `columns`."
+        )
 
 
 def read_ahead(read: Callable[..., Item], *arguments: Iterable[Any]) -> Iterator[Item]:

@@ -1,6 +1,7 @@
 """One adapter from users' arrays, tables and files to checked float64 numbers."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import narwhals
@@ -129,11 +130,12 @@ class MemoryTable(Table):
         return [Part(rows(start), self.role, start, min(step, n_rows - start)) for start in starts]
 
     def is_numeric(self, name: Variable) -> bool:
-        if isinstance(self._columns, narwhals.DataFrame):  # Converting text would be slow.
-            kind = self._columns.get_column(name).dtype  # type: ignore[arg-type]
-            if kind != narwhals.Object:
-                return kind.is_numeric() or kind == narwhals.Boolean
-        return flaw_of(self._raw_column(name)) is None
+        is_frame = isinstance(self._columns, narwhals.DataFrame)
+        if is_frame and self._columns.get_column(name).dtype == narwhals.String:
+            return False  # Converting text would be slow.
+        column = self._raw_column(name)
+        is_void = column.dtype == object and all(value is None for value in column.flat)
+        return flaw_of(column) is None and not is_void
 
     def holds(self, name: Variable, values: object) -> bool:
         column, other = self._raw_column(name), np.atleast_1d(np.asarray(values))
@@ -180,9 +182,42 @@ class MemoryTable(Table):
     def _raw_column(self, name: Any) -> np.ndarray:
         if self._array is not None:
             return self._array[:, name]
-        if isinstance(self._columns, narwhals.DataFrame):
-            return self._columns.get_column(name).to_numpy()
-        return flat_array(self._columns[name])
+        if not isinstance(self._columns, narwhals.DataFrame):
+            return flat_array(self._columns[name])
+        series = self._columns.get_column(name)
+        column = flat_array(series.to_native())
+        if column.dtype == object and series.dtype in (narwhals.Categorical, narwhals.Enum):
+            with suppress(TypeError, ValueError):  # The categories of Polars are always text.
+                return column.astype(float)
+        return column
+
+
+class JoinedTable(Table):
+    """Tables in memory, one after another."""
+
+    is_lazy = False
+
+    def __init__(self, tables: Sequence[EventsLike], role: str) -> None:
+        self.role = role
+        self._tables = [MemoryTable(t, f"table {i} of {role}") for i, t in enumerate(tables)]
+        self.names, self.is_bare = self._tables[0].names, self._tables[0].is_bare
+        for table in self._tables:
+            if (self.is_bare or table.is_bare) and table.names != self.names:
+                raise ValueError(
+                    f"The columns of {table.role}, {list(table.names)}, are not those of the "
+                    f"first, {list(self.names)}. Give all the same columns."
+                )
+
+    def parts(self, names: Sequence[Variable]) -> list[Part]:
+        return [part for table in self._tables for part in table.parts(names)]
+
+    def is_numeric(self, name: Variable) -> bool:
+        return any(name in table.names and table.is_numeric(name) for table in self._tables)
+
+    def holds(self, name: Variable, values: object) -> bool:
+        ends = np.cumsum([table.n_rows([name]) for table in self._tables])
+        shares = np.split(np.atleast_1d(np.asarray(values)), ends[:-1])
+        return all(t.holds(name, share) for t, share in zip(self._tables, shares, strict=True))
 
 
 class FileTable(Table):
@@ -193,7 +228,7 @@ class FileTable(Table):
 
     def parts(self, names: Sequence[Variable]) -> list[Part]:
         return [
-            Part(piece, repr(str(piece.file.path)), piece.first_row, piece.n_rows)
+            Part(piece, str(piece.file), piece.first_row, piece.n_rows)
             for piece in self._files.pieces(names)
         ]
 
@@ -228,7 +263,18 @@ def open_table(events: EventsLike, role: str) -> Table:
         return FileTable(events, role)
     if is_dask(events) and hasattr(events, "chunks"):
         return DaskTable(events, role)
+    if lists_tables(events):
+        return JoinedTable(events, role)
     return MemoryTable(events, role)
+
+
+def lists_tables(events: EventsLike) -> bool:
+    """A list of tables, as against one of rows or of numbers."""
+    return isinstance(events, list | tuple) and bool(events) and all(map(_is_table, events))
+
+
+def _is_table(thing: object) -> bool:
+    return len(getattr(thing, "shape", ())) == 2 or bool(_column_names(thing))
 
 
 def is_dask(thing: object) -> bool:

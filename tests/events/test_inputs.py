@@ -1,6 +1,10 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from numba.core import event
 from numpy.testing import assert_array_equal
@@ -39,6 +43,8 @@ def read_only(array):
         pd.DataFrame(VALUES),
         pd.DataFrame(COLUMNS).astype("Int64"),
         pl.DataFrame(COLUMNS),
+        [VALUES[:100], VALUES[100:]],
+        (pd.DataFrame(COLUMNS)[:9].assign(note="text"), pd.DataFrame(COLUMNS)[9:][["c", "b", "a"]]),
     ],
 )
 def test_every_container_gives_the_same_fit_without_compiling(events):
@@ -46,6 +52,78 @@ def test_every_container_gives_the_same_fit_without_compiling(events):
     with event.install_recorder("numba:compile") as compilations:
         assert_array_equal(means(events), expected)
     assert not compilations.buffer
+
+
+class Energy(pa.ExtensionType):
+    def __init__(self):
+        super().__init__(pa.float64(), "energy")
+
+    def __arrow_ext_serialize__(self):
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, *stored):
+        return cls()
+
+
+B = COLUMNS["b"]
+NUMERALS = B.astype(int).astype(str)
+ARROW_COLUMNS = [
+    pa.array(B).dictionary_encode(),
+    pa.ExtensionArray.from_storage(Energy(), pa.array(B)),
+    pc.run_end_encode(pa.array(B)),
+    pa.array(map(Decimal, NUMERALS)),
+    pa.array(B.astype(np.float16)),
+]
+PANDAS_TYPES = [">f4", ">i8", "f2", np.longdouble, "Sparse[float]", "category", "Float32", object]
+POLARS_TYPES = [pl.Decimal(8, 2), pl.Int128, pl.Categorical, pl.Enum(np.unique(NUMERALS))]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        *(pd.DataFrame(COLUMNS).astype({"b": kind}) for kind in PANDAS_TYPES),
+        *(pd.DataFrame(COLUMNS | {"b": pd.arrays.ArrowExtensionArray(b)}) for b in ARROW_COLUMNS),
+        *(pa.table(COLUMNS | {"b": b}) for b in ARROW_COLUMNS),
+        *(pa.record_batch(COLUMNS | {"b": b}) for b in ARROW_COLUMNS),
+        *(pl.DataFrame(COLUMNS | {"b": pl.Series(NUMERALS).cast(kind)}) for kind in POLARS_TYPES),
+        pl.from_arrow(pa.table(COLUMNS | {"b": ARROW_COLUMNS[1]})),
+    ],
+)
+def test_a_numeric_column_of_any_type_is_a_default_variable(table):
+    mixture = fastpem.fit_mixture(table, 2, rng=0).mixture
+    assert mixture.variables == ("a", "b", "c")
+    assert_array_equal(mixture.means, means(VALUES))
+
+
+def test_a_signal_in_a_big_endian_column_is_found(rng):
+    simulation, data = (
+        pd.DataFrame(rng.normal(size=(n, 2)), columns=["a", "b"]) for n in (3000, 500)
+    )
+    data.loc[:40, "b"] = rng.normal(3, 0.05, 41)
+    result = fastpem.search(*(x.astype({"b": ">f4"}) for x in (simulation, data)), n_toys=20, rng=0)
+    assert result.p_value < 0.05
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pa.table, pl.from_pandas])
+def test_labels_and_dates_are_no_default_variables(convert):
+    days = pd.date_range("2020", periods=len(B))
+    others = {"kind": pd.Categorical(["ee", None] * 200), "day": days, "span": days - days[0]}
+    others |= {"void": None, "jets": [[1.0]] * 400, "met": [{"pt": 1.0}] * 400}
+    if convert is not pl.from_pandas:
+        others |= {"month": days.to_period("M"), "bin": pd.cut(B, 3)}
+    assert_array_equal(means(convert(pd.DataFrame(COLUMNS | others))), means(VALUES))
+
+
+def test_a_list_of_frames_takes_weights_and_names_a_faulty_frame():
+    frame = pd.DataFrame(COLUMNS).assign(w=np.linspace(1, 2, len(B)))
+    frames, expected = [frame[:150], frame[150:]], means(VALUES, weights=frame["w"])
+    assert_array_equal(means(frames, weights="w"), expected)
+    assert_array_equal(means(frames, weights=frame["w"]), expected)
+    with pytest.raises(ValueError, match="no column 'b' in table 1 of the events"):
+        means([frame, frame.drop(columns="b")])
+    with pytest.raises(ValueError, match=r"table 1 .* not those of the first"):
+        means([VALUES[:, :2], VALUES])
 
 
 def test_the_events_are_left_as_they_were():
@@ -87,6 +165,14 @@ def test_a_bad_value_is_named_by_column_and_row(bad):
         pd.DataFrame({"a": [1, 2, None]}, dtype="Int64"),
         pl.DataFrame({"a": [1, 2, None]}),
         pl.DataFrame({"a": [True, False, None]}),
+        pl.DataFrame({"a": [1, 2, None]}, {"a": pl.Decimal(5, 1)}),
+        pl.DataFrame({"a": ["1", "2", None]}, {"a": pl.Categorical}),
+        pd.DataFrame({"a": [True, False, None]}, dtype="boolean"),
+        pd.DataFrame({"a": [1, 2, None]}, dtype="category"),
+        pd.DataFrame({"a": [1, 2, pd.NA]}),
+        pd.DataFrame({"a": [1, 2, None]}, dtype="int64[pyarrow]"),
+        pa.table({"a": pa.array([1.0, 2.0, None]).dictionary_encode()}),
+        {"a": pa.chunked_array([pa.array([1, 2, None]).dictionary_encode()])},
     ],
 )
 def test_a_null_is_named_by_column_and_row(table):

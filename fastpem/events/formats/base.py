@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol, TypeAlias
 
 import numpy as np
 
 from fastpem.events.columns import Variable
+
+Source: TypeAlias = Path | BinaryIO  # A remote file comes opened.
 
 PIECE_ROWS = 2**20  # Files are read in pieces of about this many rows, where the format allows.
 
@@ -14,7 +16,6 @@ PIECE_ROWS = 2**20  # Files are read in pieces of about this many rows, where th
 class Reader(Protocol):
     """An open file. A file without names has the positions of its columns in their place."""
 
-    path: Path
     names: Sequence[Variable]
 
     @property
@@ -25,6 +26,17 @@ class Reader(Protocol):
         """Columns as the file holds them: a jagged one is an array of arrays, or not flat."""
 
     def close(self) -> None: ...
+
+
+def chosen_tree(trees: list[str], tree: str | None) -> str:
+    """The table that was asked for, or else the only one in the file."""
+    if tree in trees or (tree is None and len(trees) == 1):
+        return tree or trees[0]
+    asked = "" if tree is None else f", and not {tree!r}"
+    raise ValueError(
+        f"it holds the trees {trees}{asked}. Choose with `tree=`, or after a colon, as in "
+        "'file.root:tree'"
+    )
 
 
 def merged_bounds(bounds: Sequence[int]) -> list[int]:

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from fastpem.events.columns import Variable
-from fastpem.events.formats.base import PIECE_ROWS
+from fastpem.events.formats.base import PIECE_ROWS, Source
 
 
 class NumpyReader:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._archive: Any = np.load(path, mmap_mode="r")
+    def __init__(self, source: Source) -> None:
+        self._archive: Any = np.load(source, mmap_mode="r" if isinstance(source, Path) else None)
         self._columns: Any = self._archive
         if isinstance(self._archive, np.ndarray):
             self._columns = _columns_of(self._archive)

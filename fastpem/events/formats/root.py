@@ -1,5 +1,6 @@
 """ROOT's TTree and RNTuple, through uproot."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastpem.events.columns import Variable, flat_array
-from fastpem.events.formats.base import merged_bounds
+from fastpem.events.formats.base import chosen_tree, merged_bounds
 from fastpem.extras import require
 
 _TABLES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
@@ -16,40 +17,54 @@ _CLUSTER_ROWS = 2**16
 
 
 class RootReader:
-    def __init__(self, path: Path, tree: str | None) -> None:
+    def __init__(self, source: Path | str, tree: str | None) -> None:
+        """A string is a URL."""
         uproot = require("uproot", "root", "Reading a ROOT file")
-        self.path = path
+        handler = uproot.MemmapSource if isinstance(source, Path) else None
         # As a dict's key, a path is never split at a colon.
-        self._file = uproot.open({str(path): None}, handler=uproot.MemmapSource, array_cache=None)
-        kinds = self._file.classnames(cycle=False)
-        trees = [name for name, kind in kinds.items() if kind in _TABLES]
-        if tree not in trees and (tree is not None or len(trees) != 1):
+        self._file = uproot.open({str(source): None}, handler=handler, array_cache=None)
+        try:
+            cycles = [name for name, kind in self._file.classnames().items() if kind in _TABLES]
+            trees = list(dict.fromkeys(name.rpartition(";")[0] for name in cycles))
+            tree = tree and tree.strip("/")
+            table = self._file[chosen_tree(cycles if ";" in (tree or "") else trees, tree)]
+        except Exception:
             self.close()
-            asked = "" if tree is None else f", and not {tree!r}"
-            raise ValueError(
-                f"it holds the trees {trees}{asked}. Choose with `tree=`, or as 'file.root:tree'"
-            )
-        table = self._file[tree or trees[0]]
+            raise
         # Never hand uproot a name: it would evaluate `a-b`, or match it as a pattern.
         if hasattr(table, "branches"):
-            leaves = [branch for branch in table.itervalues() if not branch.branches]
-            self._columns = {branch.name: branch for branch in leaves}
-            self.names: Sequence[Variable] = [branch.name for branch in leaves]
-            self.bounds: Sequence[int] = merged_bounds(
-                [*range(0, table.num_entries, _CLUSTER_ROWS), table.num_entries]
-            )
+            columns = list(_branches(table))
+            n_rows = int(table.num_entries)  # Geant4 writes it as a float.
+            starts = list(range(0, n_rows, _CLUSTER_ROWS))
         else:
-            self._columns = dict(_leaves(table, ""))
-            self.names = list(self._columns)
+            columns = [(name, field, None) for name, field in _leaves(table, "")]
+            n_rows = table.num_entries
             starts = [cluster.num_first_entry for cluster in table.cluster_summaries]
-            self.bounds = merged_bounds([*starts, table.num_entries])
+        self.names: Sequence[Variable] = [name for name, *_ in columns]
+        self._columns: dict[Variable, Any] = {name: place for name, *place in columns}
+        self.bounds: Sequence[int] = merged_bounds([*starts, n_rows])
 
     def read(self, names: Sequence[Variable], piece: int) -> Iterator[np.ndarray]:
         rows = {"entry_start": self.bounds[piece], "entry_stop": self.bounds[piece + 1]}
-        return (flat_array(self._columns[name].array(**rows)) for name in names)
+        for branch, leaf in map(self._columns.__getitem__, names):
+            array = branch.array(**rows)
+            yield flat_array(array if leaf is None else array[leaf])
 
     def close(self) -> None:
         self._file.close()
+
+
+def _branches(tree: Any) -> Iterator[tuple[str, Any, str | None]]:
+    """A TTree's columns: a name, a branch, and the leaf if the branch is a list of them."""
+    ends = [(path, branch) for path, branch in tree.iteritems() if not branch.branches]
+    counts = Counter(branch.name for _, branch in ends)
+    for path, branch in ends:
+        name = branch.name if counts[branch.name] == 1 else path
+        if len(leaves := branch.member("fLeaves")) > 1:
+            for leaf in leaves:
+                yield f"{name}.{leaf.member('fName')}", branch, leaf.member("fName")
+        else:
+            yield name, branch, None
 
 
 def _leaves(record: Any, prefix: str) -> Iterator[tuple[str, Any]]:

@@ -1,120 +1,141 @@
-"""CSV and TSV, gzipped or not, through DuckDB.
+"""Tables in text files. Python unpacks and decodes them, and PyArrow splits the cells."""
 
-DuckDB only finds the dialect and splits the cells. Left to do more, it would round a column whose
-first rows are whole numbers, rename `M` beside `m`, and skip all lines before one that is too long.
-No text of the user's goes into a query: columns are taken by position.
-"""
-
-import glob
+import bz2
+import gzip
+import io
+import lzma
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastpem.events.columns import Variable
+from fastpem.events.formats.base import Source
+from fastpem.events.formats.cells import parsed
+from fastpem.events.formats.layout import COMMENT, find_layout, is_number, split
 from fastpem.extras import require
 
-_MISSING = "('', 'na', 'n/a', '#n/a', 'null', 'none')"
-_LOOKS_NUMERIC = r"'\s*[-+−(]?[\d.,]*\d.*'"
-_ADVICE = (
-    "The file needs one line of names at most, as many cells in each line with commas or tabs "
-    "between them, and plain numbers with a decimal point: remove titles, comments, units, totals, "
-    "lines of spaces and thousands separators"
-)
+# Each verifies its checksum at the end of the file.
+UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+_BLOCK_CHARACTERS = 2**20
 
 
 class TextReader:
-    def __init__(self, path: Path) -> None:
-        duckdb = require("duckdb", "csv", "Reading a CSV file")
-        self.path = path
-        self._connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-        self._connection.execute("SET enable_progress_bar = false")
+    def __init__(self, source: Source, packing: str) -> None:
+        self._arrow = require("pyarrow", "csv", "Reading a text file")
+        self._csv = require("pyarrow.csv", "csv", "Reading a text file")
+        if packing:
+            stream = UNPACKERS[packing](source)
+        else:
+            stream = source.open("rb") if isinstance(source, Path) else source
+        self._file = io.TextIOWrapper(stream, "utf-8-sig")
         try:
-            cells = self._connection.read_csv(
-                glob.escape(str(path)),
-                header=False,
-                all_varchar=True,
-                skiprows=0,
-                comment="",
-                quotechar='"',
-                escapechar='"',
-                hive_partitioning=False,
-            )
-        except duckdb.InvalidInputException as error:
-            raise ValueError(
-                "it cannot be split into cells. It may mix kinds of line end, have a stray quote, "
-                "or not be UTF-8. Save it again as UTF-8 CSV"
-            ) from error
-        self._fields = cells.columns
-        self._rows = cells.filter(f"coalesce({', '.join(self._fields)}) IS NOT NULL")
-        first = [(cell or "").strip() for cell in _first_row(self._rows)]
-        if not first:
-            raise ValueError("it is empty")
-        self.names: Sequence[Variable] = list(range(len(first)))
-        if _is_header(first):
-            if first.count("") > max(1, len(first) // 2):
-                raise ValueError(f"its first line, {first}, looks like a title. {_ADVICE}")
-            self.names = [re.sub(r"^#\s+", "", first[0]), *first[1:]]  # As numpy.savetxt writes.
-            self._rows = self._rows.limit(2**62, offset=1)
-        if len(first) == 1:  # That is what DuckDB makes of lines that differ in length.
-            for line in _first_row(
-                self._rows.filter(f"regexp_matches({self._fields[0]}, '[,;\t]')")
-            ):
-                raise ValueError(f"some lines have more or fewer cells than {line!r}. {_ADVICE}")
+            self._layout = find_layout(self._file)
+        except Exception:
+            self.close()
+            raise
+        self.names: Sequence[Variable] = self._layout.names
 
     @property
     def bounds(self) -> Sequence[int]:
-        return [0, _first_row(self._rows.aggregate("count(*)"))[0]]
+        return [0, sum(map(len, self._tables(["0"])))]
 
-    def read(self, names: Sequence[Variable], piece: int) -> list[np.ndarray]:
-        fields = [self._fields[self.names.index(name)] for name in names]
-        terms = [f"{_number(f)} AS value_{f}, {_is_text(f)} AS text_{f}" for f in fields]
-        arrays = self._rows.project(", ".join(terms)).fetchnumpy()
-        return [
-            self._as_text(name, field)
-            if arrays[f"text_{field}"].any()
-            else np.ma.filled(arrays[f"value_{field}"], np.nan)
-            for name, field in zip(names, fields, strict=True)
-        ]
+    def read(self, names: Sequence[Variable], piece: int) -> Iterator[np.ndarray]:
+        fields = [str(self.names.index(name)) for name in names]
+        tables = list(self._tables(fields))
+        for name, field in zip(names, fields, strict=True):
+            chunks = [chunk for table in tables for chunk in table[field].chunks]
+            cells = self._arrow.chunked_array(chunks, self._arrow.string())
+            yield parsed(cells, name, self._layout.decimal_marks)
 
     def close(self) -> None:
-        self._connection.close()
+        self._file.close()
 
-    def _as_text(self, name: Variable, field: str) -> np.ndarray:
-        """A column of labels. One of numbers with a flaw must not pass for that."""
-        terms = (
-            f"coalesce({field}, '') AS cell, {_is_text(field)} AS is_text, "
-            f"regexp_full_match(cell, {_LOOKS_NUMERIC}) AS is_like_number"
+    def _tables(self, fields: list[str]) -> Iterator[Any]:
+        """The cells of some columns, block by block. All lines must have as many."""
+        csv, n_rows, uneven = self._csv, 0, []
+
+        def refuse(row: Any) -> str:
+            uneven.append(row)
+            return "error"
+
+        names = [str(place) for place in range(self._layout.width)]
+        parsing = csv.ParseOptions(
+            delimiter=self._layout.separator, newlines_in_values=True, invalid_row_handler=refuse
         )
-        cells, is_text, is_like_number = self._rows.project(terms).fetchnumpy().values()
-        if 2 * is_like_number.sum() >= np.count_nonzero(cells):
-            row = int(is_text.argmax())
-            raise ValueError(
-                f"column {name!r} has {cells[row]!r} in row {row}, counting from 0, which is not "
-                f"a number. {_ADVICE}"
+        as_text = dict.fromkeys(fields, self._arrow.string())
+        converting = csv.ConvertOptions(
+            check_utf8=False, column_types=as_text, include_columns=fields
+        )
+        for block in map(self._tidied, self._blocks()):
+            if not block.strip():
+                continue
+            data = self._arrow.py_buffer(block.encode())
+            reading = csv.ReadOptions(
+                use_threads=False, block_size=data.size + 1, column_names=names
             )
-        return cells
+            try:
+                table = csv.read_csv(data, reading, parsing, converting)
+            except self._arrow.ArrowInvalid:
+                if not uneven:
+                    raise
+                raise ValueError(
+                    f"row {n_rows + uneven[0].number - 1}, counting from 0, has more or fewer "
+                    f"cells than the {len(names)} of the others: {uneven[0].text!r:.80}. Mend it, "
+                    "or begin it with '# ' if it is no event"
+                ) from None
+            n_rows += len(table)
+            yield table
 
+    def _blocks(self) -> Iterator[str]:
+        """Whole lines, without comments. None ends on an empty line, or within quotes."""
+        self._file.seek(0)
+        list(islice(self._file, self._layout.n_lines_above))
+        while text := self._file.read(_BLOCK_CHARACTERS):
+            lines = [self._uncommented(text + self._file.readline())]
+            n_quotes = lines[0].count('"') if '"' in lines[0] else 0
+            while n_quotes % 2 or not lines[-1][lines[-1].rfind("\n") + 1 :].strip():
+                if not (line := self._file.readline()):
+                    break
+                lines.append(self._uncommented(line))
+                n_quotes += lines[-1].count('"')
+            block = "".join(lines)
+            if n_quotes % 2:
+                line = next(line for line in block.split("\n") if line.count('"') % 2)
+                raise ValueError(f"the line {line!r:.80} has a stray quote. Remove it")
+            yield block
 
-def _first_row(relation: Any) -> tuple[Any, ...]:
-    return next(iter(relation.limit(1).fetchall()), ())
+    def _uncommented(self, lines: str) -> str:
+        """Each line comes to begin with its line end, which patterns find much faster than ^."""
+        lines = "\n" + lines.removesuffix("\n")
+        return re.sub(rf"\n[ \t]*({COMMENT}.*)", self._drop, lines) if "#" in lines else lines
 
+    def _drop(self, comment: re.Match[str]) -> str:
+        """A label such as #mu, or a spreadsheet's #DIV/0!, must not cost its event."""
+        if re.match(r"#+[^#\s]", comment[1]):
+            first, *others = split(comment[1], self._layout.separator)
+            is_event = len(others) + 1 == self._layout.width and any(map(is_number, others))
+            is_struck_out = 0 in self._layout.numeric and is_number(first.lstrip("#"))
+            if (is_event and not is_struck_out) or re.fullmatch(r"#[A-Z/0]+[!?]", first):
+                raise ValueError(
+                    f"the line {comment[1]!r:.80} may be a comment or an event. Put a space after "
+                    "the # of a comment, or quotes around a cell that begins with one"
+                )
+        return ""
 
-def _number(field: str) -> str:
-    flag = f"CASE lower({field}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
-    return f"coalesce(try_cast({field} AS DOUBLE), {flag})"
-
-
-def _is_text(field: str) -> str:
-    is_filled = f"lower(trim(coalesce({field}, ''))) NOT IN {_MISSING}"
-    return f"CASE WHEN {_number(field)} IS NULL THEN {is_filled} ELSE false END"
-
-
-def _is_header(cells: list[str]) -> bool:
-    """Names are text, or the 0, 1, 2 ... that pandas gives to unnamed columns."""
-    filled = [cell for cell in cells if cell]
-    if len(filled) > 1 and filled == [str(place) for place in range(len(filled))]:
-        return True
-    return not any(re.fullmatch(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?", c) for c in filled)
+    def _tidied(self, block: str) -> str:
+        separator = self._layout.separator
+        if self._layout.width == 1:  # An empty line is an empty cell then.
+            return re.sub(r"\n[ \t]*(?=\n)", '\n""', block.rstrip())
+        if separator == " ":
+            block = block.replace("\t", " ")
+            while "  " in block:
+                block = block.replace("  ", " ")
+            block = block.replace("\n ", "\n").replace(" \n", "\n").removesuffix(" ")
+        elif '"' in block:
+            block = block.replace(f'{separator} "', f'{separator}"')
+        return re.sub(rf'\n(?:[ \t{separator}]|"")++(?![^\n])', "", block)
