@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import uproot
 
@@ -21,3 +22,12 @@ def write_files(folder, n_events):
             events = getattr(file, make)("events", dict.fromkeys(names, np.float32))
             for start in range(0, n_events, _BASKET):
                 events.extend({key: x[start : start + _BASKET] for key, x in table.items()})
+
+
+def write_text_files(folder):
+    """A million float64 events in one CSV file, and 300 files of 50 in CSV and in Parquet."""
+    table = pa.table(list(np.random.default_rng(0).normal(size=(len(COLUMNS), 10**6))), COLUMNS)
+    pyarrow.csv.write_csv(table, folder / "million.csv")
+    for index in range(300):
+        pyarrow.csv.write_csv(table.slice(50 * index, 50), folder / f"tiny{index}.csv")
+        pq.write_table(table.slice(50 * index, 50), folder / f"tiny{index}.parquet")

@@ -1,4 +1,4 @@
-"""From ten million events in a file to scores and a figure."""
+"""From events in files to arrays, scores and a figure."""
 
 import io
 from pathlib import Path
@@ -8,7 +8,18 @@ import numpy as np
 
 import fastpem
 
-from .event_files import COLUMNS, write_files
+from .event_files import COLUMNS, write_files, write_text_files
+
+
+class TextFiles:
+    params = ("million.csv", "tiny*.csv", "tiny*.parquet")
+    param_names = ("files",)
+
+    def setup_cache(self):
+        write_text_files(Path())
+
+    def time_read(self, files):
+        fastpem.read_events(files)
 
 
 class TenMillionEvents:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from fastpem.events.columns import LARGEST_EXACT, Variable, flat_array
-from fastpem.events.formats.layout import MISSING
+from fastpem.events.formats.layout import GROUPED, MISSING
 from fastpem.extras import require
 
-_LIKE_NUMBER = r"^[-+−(]?[\d.,' ]*\d[\d.,]*([eEdD][-+]?\d+)?([-)%]|\s.*)?$"
+_LIKE_NUMBER = r"^[-+−(]?[\d.,' ]*\d[\d.,]*([eEdD][-+]?\d+)?[-)%]?$"
 
 
 def parsed(cells: Any, name: Variable, decimal_marks: str = ".") -> np.ndarray:
@@ -28,9 +28,7 @@ def parsed(cells: Any, name: Variable, decimal_marks: str = ".") -> np.ndarray:
         tidy = compute.replace_substring(tidy, "−", "-")
         tidy = compute.replace_substring_regex(tidy, "[\u00a0\u202f]", "")  # Between thousands.
     for mark in decimal_marks:
-        # Beside a decimal comma a point may mark thousands, so it must not parse.
-        pointed = tidy if mark == "." else compute.replace_substring(tidy, ".", "?")
-        pointed = pointed if mark == "." else compute.replace_substring(pointed, ",", ".")
+        pointed = _pointed(tidy, mark)
         with suppress(arrow.ArrowInvalid):
             return _numbers(pointed, name)
     if compute.mean(compute.match_substring_regex(tidy, _LIKE_NUMBER)).as_py() >= 0.5:
@@ -49,6 +47,17 @@ def parsed(cells: Any, name: Variable, decimal_marks: str = ".") -> np.ndarray:
 def _libraries() -> tuple[Any, Any]:
     arrow = require("pyarrow", "csv", "Reading a text file")
     return arrow, require("pyarrow.compute", "csv", "Reading a text file")
+
+
+def _pointed(cells: Any, mark: str) -> Any:
+    """With a decimal point. A lone mark of the other kind is ambiguous, and will not parse."""
+    _, compute = _libraries()
+    other = "," if mark == "." else "."
+    if compute.any(compute.match_substring(cells, other)).as_py():
+        is_grouped = compute.match_substring_regex(cells, f"^{GROUPED[mark]}$")
+        bare, spoilt = (compute.replace_substring(cells, other, new) for new in ("", "?"))
+        cells = compute.if_else(is_grouped, bare, spoilt)
+    return cells if mark == "." else compute.replace_substring(cells, ",", ".")
 
 
 def _numbers(cells: Any, name: Variable) -> np.ndarray:

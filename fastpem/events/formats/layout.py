@@ -15,12 +15,19 @@ from fastpem.events.columns import Variable
 MISSING = ("", "na", "n/a", "#n/a", "null", "none")
 COMMENT = r"#(?!N/A)"
 
+# Numbers whose marks of thousands cannot be decimal marks, by the decimal mark.
+GROUPED = {
+    ".": r"[-+]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})",
+    ",": r"[-+]?\d{1,3}((\.\d{3})+,\d+|(\.\d{3}){2,})",
+}
+
 _SEPARATORS = "\t;|, "  # A space stands for any run of spaces and tabs.
 _FIRST_ROWS = 40
-_GROUPED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # The mark may be one of thousands.
+_EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # The mark may be one of thousands.
 
 is_number = re.compile(
-    r"(?i)[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)|true|false"
+    r"(?i)[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)|true|false|"
+    + "|".join(GROUPED.values())
 ).fullmatch
 _is_comment = re.compile(rf"\s*{COMMENT}").match
 
@@ -55,7 +62,9 @@ def find_layout(file: Iterable[str]) -> Layout:
     if comments and not n_rows:  # Names without events, as numpy.savetxt writes them.
         lines[max(comments) - 1] = comments[max(comments)]
     text = "".join(lines)
-    splits = {mark: _rows(lines, mark) for mark in _SEPARATORS if mark in text + "\t "}
+    blanks = "\t " if " " in text or "\t" in text else ""
+    marks = [mark for mark in _SEPARATORS if mark in blanks or mark in text] or ["\t"]
+    splits = {mark: _rows(lines, mark) for mark in marks}
     separator = max(splits, key=lambda mark: _merit(splits[mark], mark))
     if not (rows := splits[separator]):
         raise ValueError("it is empty")
@@ -190,8 +199,10 @@ def _commented_names(comments: list[str], separator: str, width: int) -> list[Va
 
 def _decimal_marks(events: list[_Row], separator: str) -> str:
     numbers = [row.cells[place] for row in events for place in row.numbers]
+    plain = [cell for cell in numbers if cell.count(".") + cell.count(",") == 1]
     for mark in ".,":
-        if any(mark in cell and not re.fullmatch(_GROUPED, cell) for cell in numbers):
+        is_sure = any(mark in cell and not re.fullmatch(_EITHER, cell) for cell in plain)
+        if is_sure or any(map(re.compile(GROUPED[mark]).fullmatch, numbers)):
             return mark
     if separator != ";":
         return "."

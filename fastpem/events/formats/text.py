@@ -42,11 +42,16 @@ class TextReader:
 
     @property
     def bounds(self) -> Sequence[int]:
-        return [0, sum(map(len, self._tables(["0"])))]
+        n_rows = 0
+        for block in self._blocks():  # Without quotes, each line is a row.
+            n_rows += len(self._split(block, ["0"], n_rows)) if '"' in block else block.count("\n")
+        return [0, n_rows]
 
     def read(self, names: Sequence[Variable], piece: int) -> Iterator[np.ndarray]:
-        fields = [str(self.names.index(name)) for name in names]
-        tables = list(self._tables(fields))
+        fields, tables, n_rows = [str(self.names.index(name)) for name in names], [], 0
+        for block in self._blocks():
+            tables.append(self._split(block, fields, n_rows))
+            n_rows += len(tables[-1])
         for name, field in zip(names, fields, strict=True):
             chunks = [chunk for table in tables for chunk in table[field].chunks]
             cells = self._arrow.chunked_array(chunks, self._arrow.string())
@@ -55,44 +60,38 @@ class TextReader:
     def close(self) -> None:
         self._file.close()
 
-    def _tables(self, fields: list[str]) -> Iterator[Any]:
-        """The cells of some columns, block by block. All lines must have as many."""
-        csv, n_rows, uneven = self._csv, 0, []
+    def _split(self, block: str, fields: list[str], first_row: int) -> Any:
+        """The cells of some columns, as text. All lines must have as many."""
+        csv, data, uneven = self._csv, self._arrow.py_buffer(block.encode()), []
 
         def refuse(row: Any) -> str:
             uneven.append(row)
             return "error"
 
         names = [str(place) for place in range(self._layout.width)]
-        parsing = csv.ParseOptions(
-            delimiter=self._layout.separator, newlines_in_values=True, invalid_row_handler=refuse
-        )
         as_text = dict.fromkeys(fields, self._arrow.string())
-        converting = csv.ConvertOptions(
-            check_utf8=False, column_types=as_text, include_columns=fields
-        )
-        for block in map(self._tidied, self._blocks()):
-            if not block.strip():
-                continue
-            data = self._arrow.py_buffer(block.encode())
-            reading = csv.ReadOptions(
-                use_threads=False, block_size=data.size + 1, column_names=names
+        try:
+            return csv.read_csv(
+                data,
+                csv.ReadOptions(use_threads=False, block_size=data.size + 1, column_names=names),
+                csv.ParseOptions(
+                    delimiter=self._layout.separator,
+                    newlines_in_values=True,
+                    invalid_row_handler=refuse,
+                ),
+                csv.ConvertOptions(check_utf8=False, column_types=as_text, include_columns=fields),
             )
-            try:
-                table = csv.read_csv(data, reading, parsing, converting)
-            except self._arrow.ArrowInvalid:
-                if not uneven:
-                    raise
-                raise ValueError(
-                    f"row {n_rows + uneven[0].number - 1}, counting from 0, has more or fewer "
-                    f"cells than the {len(names)} of the others: {uneven[0].text!r:.80}. Mend it, "
-                    "or begin it with '# ' if it is no event"
-                ) from None
-            n_rows += len(table)
-            yield table
+        except self._arrow.ArrowInvalid:
+            if not uneven:
+                raise
+            raise ValueError(
+                f"row {first_row + uneven[0].number - 1}, counting from 0, has more or fewer cells "
+                f"than the {len(names)} of the others: {uneven[0].text!r:.80}. Mend it, or begin "
+                "it with '# ' if it is no event"
+            ) from None
 
     def _blocks(self) -> Iterator[str]:
-        """Whole lines, without comments. None ends on an empty line, or within quotes."""
+        """The lines of events. No block is cut after an empty line, or within quotes."""
         self._file.seek(0)
         list(islice(self._file, self._layout.n_lines_above))
         while text := self._file.read(_BLOCK_CHARACTERS):
@@ -107,7 +106,8 @@ class TextReader:
             if n_quotes % 2:
                 line = next(line for line in block.split("\n") if line.count('"') % 2)
                 raise ValueError(f"the line {line!r:.80} has a stray quote. Remove it")
-            yield block
+            if block := self._tidied(block):
+                yield block
 
     def _uncommented(self, lines: str) -> str:
         """Each line comes to begin with its line end, which patterns find much faster than ^."""
@@ -138,4 +138,4 @@ class TextReader:
             block = block.replace("\n ", "\n").replace(" \n", "\n").removesuffix(" ")
         elif '"' in block:
             block = block.replace(f'{separator} "', f'{separator}"')
-        return re.sub(rf'\n(?:[ \t{separator}]|"")++(?![^\n])', "", block)
+        return re.sub(rf'\n(?:[ \t{separator}]|"")*+(?![^\n])', "", block)
