@@ -26,7 +26,7 @@ _FIRST_ROWS = 40
 _EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # The mark may be one of thousands.
 
 is_number = re.compile(
-    r"(?i)[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)|true|false|"
+    r"(?i)[-+−]?((\d+(\.\d*|,\d+)?|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)|true|false|"
     + "|".join(GROUPED.values())
 ).fullmatch
 _is_comment = re.compile(rf"\s*{COMMENT}").match
@@ -75,17 +75,20 @@ def find_layout(file: Iterable[str]) -> Layout:
     last = full[-1].numbers
     numeric = [place for place, n in counts.items() if 2 * n > len(full) or place in last]
     n_named = width - (width > 1 and not any(row.cells[-1] for row in full[1:] or full))
-    above = [text for line, text in comments.items() if line < rows[0].line]
+    top = next((row for row in full if row.numbers), full[0])
+    above = [text for line, text in comments.items() if line < top.line]
     names = _commented_names(above, separator, n_named)
     header = _header(rows, width, numeric, may_be_pandas=not names and separator != " ")
     events = [row for row in full if not header or row.line > header.line]
     if header and (len(header.cells) == width or len(_unpadded(header.cells)) == n_named):
         names = list(header.cells[:width])
-    elif header and (len(header.cells) > 1 or is_number(separator.join(events[0].cells))):
+    elif header and len(header.cells) > 1 and not names:
         raise ValueError(
             f"{header} does not name the {width} cells of line {events[0].line}. Give each column "
-            "a name, or begin a title with '# '. A single column needs a decimal point"
+            "a name, or begin a title with '# '"
         )
+    if not names and separator == ",":
+        _refuse_split_numbers(events, is_named=bool(header or _commented_names(above, " ", 1)))
     names = names or list(range(n_named))
     start = header.line if header else rows[0].line - 1
     return Layout(separator, width, names, start, numeric, _decimal_marks(events, separator))
@@ -113,14 +116,15 @@ def _width(rows: list[_Row]) -> int:
     return Counter(widths).most_common(1)[0][0] if widths else len(rows[0].cells)
 
 
-def _merit(rows: list[_Row], separator: str) -> tuple[bool, bool, int, int]:
+def _merit(rows: list[_Row], separator: str) -> tuple[int, ...]:
     """A separator should split the names and the events alike, and lay numbers bare."""
     width = _width(rows) if rows else 0
     full = [row for row in rows if len(row.cells) == width]
-    n_numbers = sum(len(row.numbers) for row in full)
-    fits = width > 1 and n_numbers > 0 and not full[0].numbers
-    # Labels may have spaces in them, and a comma may be a decimal mark.
-    return fits, fits and separator != " ", n_numbers, -width if n_numbers else width
+    # Characters are counted, since a decimal comma would also split a number in two.
+    covered = sum(len(row.cells[place]) + 1 for row in full for place in row.numbers)
+    fits = width > 1 and covered > 0 and not full[0].numbers
+    is_firm = covered > 0 and separator != " "  # Labels may have spaces in them.
+    return fits, fits and is_firm, covered, is_firm, width
 
 
 def _header(rows: list[_Row], width: int, numeric: list[int], may_be_pandas: bool) -> _Row | None:
@@ -180,6 +184,17 @@ def _unnamed_header(rows: list[_Row], may_be_pandas: bool) -> _Row | None:
             "names in its place, or above it if it is an event"
         )
     return None
+
+
+def _refuse_split_numbers(events: list[_Row], is_named: bool) -> None:
+    """One name, a `-0` or a leading zero says that two columns may be the halves of one."""
+    lines = [",".join(row.cells) for row in events]
+    is_odd = is_named or any(re.search(r"^-0,|,0\d", line) for line in lines)
+    if is_odd and all(re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", line) for line in lines):
+        raise ValueError(
+            f"{events[0]} may be two numbers, or one with a decimal comma. Name both columns, or "
+            "write a decimal point"
+        )
 
 
 def _unpadded(cells: list[str]) -> list[str]:
