@@ -58,7 +58,9 @@ WRITERS = {
     "polars.arrow": lambda path, table: pl.DataFrame(table).write_ipc(path),
     "columns.h5": write_hdf5,
     "compound.hdf5": lambda path, table: write_hdf5(path, {"a/events": structured(table)}),
-    "pandas.h5": lambda path, table: pd.DataFrame(table).to_hdf(path, key="df"),
+    "pandas.h5": lambda path, table: pd.DataFrame(table).to_hdf(
+        path, key="df", complib="blosc", complevel=9
+    ),
     "x.dat": write_savetxt,
     "x.txt.bz2": write_savetxt,
     "german.csv.xz": lambda path, table: pd.DataFrame(table).to_csv(path, sep=";", decimal=","),

@@ -2,8 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -18,8 +16,7 @@ _Column = tuple[Any, Any]  # A dataset, and the index that takes the column from
 class Hdf5Reader:
     def __init__(self, source: Source, tree: str | None) -> None:
         h5py = require("h5py", "hdf5", "Reading an HDF5 file")
-        with suppress(ModuleNotFoundError):  # Importing it gives h5py Blosc, Zstandard and more.
-            import_module("hdf5plugin")
+        require("hdf5plugin", "hdf5", "Reading an HDF5 file")  # It gives h5py Blosc and Zstandard.
         self._file = h5py.File(source, "r")
         try:
             if tree is None or tree not in self._file:
