@@ -1,6 +1,7 @@
 """The command line: its options, and its errors as one line each."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -8,6 +9,7 @@ from typing import NoReturn
 import fastpem
 from fastpem.commands import jobs
 from fastpem.commands.demo import demo
+from fastpem.interrupts import one_interrupt
 
 _INTERRUPTED = 130  # The shell's code for Ctrl-C.
 
@@ -38,7 +40,14 @@ def _parser() -> _Parser:
     add = command.add_argument
     add("simulation", help="a ROOT, Parquet, NumPy or CSV file, 'file.root:tree', or a quoted glob")
     add("data", help="the same, of observed events")
-    add("--variables", nargs="+", required=True, metavar="NAME", help="the columns to search in")
+    add(
+        "--variables",
+        action="extend",
+        nargs="+",
+        required=True,
+        metavar="NAME",
+        help="the columns to search in",
+    )
     add("--weights", metavar="NAME", help="the simulation's column of weights")
     add("--expected-background", nargs="+", type=float, metavar="N", help="a count, and its sd")
     add(
@@ -72,14 +81,21 @@ def _parser() -> _Parser:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
-    try:
-        options.run(options)
-    except (ValueError, OSError, ImportError, MemoryError) as error:
-        sys.exit(f"fastpem: error: {' '.join(str(error).splitlines()) or 'out of memory'}")
-    except KeyboardInterrupt as stop:
-        n_toys = len(stop.result.toys) if isinstance(stop, fastpem.Interrupted) else 0
-        print(f"fastpem: stopped after {n_toys:,} toys", file=sys.stderr)
-        sys.exit(_INTERRUPTED)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # How a queue says that time is up.
+    with one_interrupt():
+        try:
+            options.run(options)
+        except (ValueError, OSError, ImportError, MemoryError) as error:
+            sys.exit(f"fastpem: error: {' '.join(str(error).splitlines()) or 'out of memory'}")
+        except fastpem.Interrupted as stop:
+            _exit_interrupted(f"stopped after {len(stop.result.toys):,} toys")
+        except KeyboardInterrupt:
+            _exit_interrupted("stopped")
+
+
+def _exit_interrupted(message: str) -> NoReturn:
+    print(f"fastpem: {message}", file=sys.stderr)
+    sys.exit(_INTERRUPTED)
 
 
 if __name__ == "__main__":

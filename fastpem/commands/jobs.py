@@ -1,7 +1,6 @@
 """`fastpem search`, `merge` and `show`."""
 
 import os
-import signal
 from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from fastpem.events.files import Files, expand
 from fastpem.events.tables import open_table
 from fastpem.extras import require
 from fastpem.inference.result import merge_named
+from fastpem.interrupts import uninterrupted
 from fastpem.report.saving import replacing, writable_target
 
 
@@ -32,7 +32,6 @@ def search(options: Namespace) -> None:
     if open_table(options.simulation, "the simulation").is_bare:
         variables = [int(name) if name.isdecimal() else name for name in variables]
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # How a queue says that time is up.
     try:
         result = fastpem.search(
             options.simulation,
@@ -69,7 +68,7 @@ def show(options: Namespace) -> None:
 def _report(result: Any, path: str | None) -> None:
     try:
         if path:
-            fastpem.save(result, path)
+            uninterrupted(fastpem.save, result, path)
     finally:  # If the disk is full, the log still has the answer.
         print(result, flush=True)
 

@@ -8,7 +8,7 @@ import hashlib
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +20,8 @@ from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
+from fastpem.interrupts import uninterrupted
+from fastpem.kernels.cache import KernelCache
 from fastpem.kernels.tuning import FOR_SIZE, FOR_SPEED
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -65,16 +67,20 @@ class Kernel:
         # function, so a digest of all kernel sources in that name makes any edit a miss. With the
         # CPU in it, cold jobs on unlike nodes cannot race to one file and run each other's code.
         function.__qualname__ += f"_{_BUILD_DIGEST}"
-        try:
-            self.compiled = numba.njit(cache=True, pipeline_class=FOR_SIZE, **_OPTIONS)(function)
-        except RuntimeError:  # No cache folder is writable: compile in every process.
-            self.compiled = numba.njit(pipeline_class=FOR_SIZE, **_OPTIONS)(function)
+        self.compiled = numba.njit(pipeline_class=FOR_SIZE, **_OPTIONS)(function)
+        with suppress(RuntimeError):  # If no cache folder is writable, every process compiles.
+            self.compiled._cache = KernelCache(function)  # In place of that of `cache=True`.
         self.address = 0  # Of its machine code, once it has run.
 
     def __call__(self, *inputs: Any, out: tuple[Any, ...] = ()) -> Any:
+        # Numba runs Python code to load a kernel and to return an array. There it would swallow the
+        # exception of a signal's handler, or turn it into a SystemError.
         if self.address:  # Numba now takes a writable array for a read-only one.
-            return self.compiled(*map(_in_order, inputs), *out)
-        arguments = (*(_read_only(_in_order(argument)) for argument in inputs), *out)
+            return uninterrupted(self.compiled, *map(_in_order, inputs), *out)
+        arguments = (_read_only(_in_order(argument)) for argument in inputs)
+        return uninterrupted(self._first_call, *arguments, *out)
+
+    def _first_call(self, *arguments: Any) -> Any:
         with global_compiler_lock:  # Another thread may be making its first call too.
             numba.get_num_threads()  # Loads the threading layer, which cached code refers to.
             with event.install_listener("numba:compile", _Notice()), _no_garbage_collection():

@@ -105,3 +105,30 @@ main(sys.argv[1:])
     else:
         assert (ended.returncode, ended.stderr) == (130, "fastpem: stopped after 48 toys\n")
         assert fastpem.load("r.json").toy_numbers.tolist() == list(range(48))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+@pytest.mark.parametrize(("n_toys", "n_saved"), [(1000, 48), (30, 30)])
+def test_signals_during_saving_lose_nothing(n_toys, n_saved):
+    code = """
+import os, signal, sys
+from fastpem.__main__ import main
+from fastpem.inference import running
+def stopping(finder, numbers, seed, make=running.make_toys):
+    if numbers[0] > 40:
+        signal.raise_signal(signal.SIGTERM)
+    return make(finder, numbers, seed)
+running.make_toys = stopping
+os.fsync = lambda file: [*map(signal.raise_signal, (signal.SIGTERM, signal.SIGINT))]
+signal.signal(signal.SIGINT, signal.default_int_handler)
+main(sys.argv[1:])
+"""
+    shard = [*SEARCH, "--toys", str(n_toys), "--first-toy", "0", "--save", "r.json"]
+    ended = subprocess.run([sys.executable, "-c", code, *shard], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr.count("\n")) == (130, 1)
+    assert len(fastpem.load("r.json").toys) == n_saved
+
+
+def test_variables_given_twice_add_up(capsys):
+    main(["search", "sim.csv", "sim.csv", "--variables", "m", "--variables", "w", "--toys", "0"])
+    assert "m, w" in capsys.readouterr().out

@@ -130,3 +130,40 @@ def test_threads_may_make_the_first_call_at_once(expected):
             print(*threads.map(lambda _: fingerprint(barrier.wait()), range(6)), gc.isenabled())
     """
     assert run(code) == [*expected * 6, "True"]
+
+
+COUNT = """
+    import sys, numpy as np
+    from fastpem.kernels.lookup import count_up_to
+    sys.stderr = sys.stdout
+    print(*count_up_to(np.arange(5.0), np.array([2.5])))
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
+def test_kernels_run_under_a_full_quota(tmp_path):
+    quota = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))"
+    assert run(COUNT, quota, NUMBA_CACHE_DIR=str(tmp_path))[-1] == "3"
+    assert not [*tmp_path.rglob("*.nbc*")]
+
+
+def flipped(content):
+    return content[:2000] + bytes([content[2000] ^ 1]) + content[2001:]
+
+
+def test_a_damaged_cache_is_mended(tmp_path):
+    def compiles():
+        output = run(COUNT, "", NUMBA_CACHE_DIR=str(tmp_path))
+        assert output[-1] == "3"
+        return "compiling" in output
+
+    assert compiles()
+    for pattern, damage in (
+        ("*.nbi", lambda content: b""),
+        ("*.nbc", lambda content: content[: len(content) // 2]),
+        ("*.nbc", flipped),
+    ):
+        (path,) = tmp_path.rglob(pattern)
+        path.write_bytes(damage(path.read_bytes()))
+        assert compiles()
+    assert not compiles()
