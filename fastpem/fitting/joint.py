@@ -22,7 +22,7 @@ from fastpem.fitting.interval import share_interval, with_simulation_noise
 from fastpem.fitting.likelihood import TwoSamples
 from fastpem.fitting.maximise import Floor
 from fastpem.fitting.mixtures import MixtureFit
-from fastpem.fitting.problem import NO_PENALTY, Problem
+from fastpem.fitting.problem import NO_PENALTY, Model, Problem
 from fastpem.fitting.selection import (
     ComponentChoice,
     Selection,
@@ -38,7 +38,7 @@ from fastpem.model.forms import FULL, FormName, marginal
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import PenaltyChoice
 from fastpem.model.transform import TransformName
-from fastpem.progress import OnPass, progress_bar
+from fastpem.progress import progress_bar
 
 
 def fit_joint(
@@ -89,15 +89,17 @@ def fit_joint(
             background.transform.forward(sample.values, generator), sample.weights
         )
         likelihood = TwoSamples(simulated, Events.plain(scores), background.mixture.n_components)
-        problem = _joint_problem(likelihood, background, bar.update)
+        alone = score_problem(simulated, settings.form, background.variables, bar.update)
+        problem = _joint_problem(likelihood, alone)
         start = _joint_start(likelihood, first, first.mixture, first.signal_probability(data))
         selection = _select(problem, start, first, penalty)
+        fit = _background_fit(alone, likelihood, selection.model, background.variables)
+        background = replace(background, fit=fit)
         return _report(problem, likelihood, selection, background, values)
 
 
-def _joint_problem(likelihood: TwoSamples, background: Background, on_pass: OnPass) -> Problem:
-    simulation, data, share = likelihood.simulation, likelihood.data, likelihood.data_share
-    simulated = score_problem(simulation, background.settings.form, background.variables, on_pass)
+def _joint_problem(likelihood: TwoSamples, simulated: Problem) -> Problem:
+    data, share = likelihood.data, likelihood.data_share
     return replace(
         simulated,
         likelihood=likelihood,
@@ -149,16 +151,29 @@ def _select(
     return finish(problem, models, stopping)
 
 
+def _background_fit(
+    simulated: Problem, likelihood: TwoSamples, joint: Model, variables: Sequence[Variable]
+) -> MixtureFit:
+    """The background's part of the joint model, scored on the simulation alone."""
+    parameters, structure = likelihood.split(joint.parameters)[0], joint.structure
+    own = slice(likelihood.n_background)
+    structure = replace(
+        structure, unit_variances=structure.unit_variances[own], n_pooled=structure.n_pooled[own]
+    )
+    model = simulated.fit(parameters, structure, NO_PENALTY, Stopping(max_iter=0))
+    model = replace(model, n_passes=joint.n_passes, converged=joint.converged)
+    mixture = Mixture.from_parameters(parameters)
+    return MixtureFit.of(Selection(model, (model.candidate,)), mixture, variables)
+
+
 def _report(
     problem: Problem,
     likelihood: TwoSamples,
     selection: Selection,
-    start: Background,
+    background: Background,
     data: Floats,
 ) -> SignalFit:
     model, n_background = selection.model, likelihood.n_background
-    mixture = Mixture.from_parameters(likelihood.split(model.parameters)[0])
-    background = replace(start, fit=MixtureFit.of(selection, mixture, start.variables))
     kept, share = model.structure.kept, likelihood.data_share
     if not len(kept):
         return no_signal(background)
@@ -175,9 +190,9 @@ def _report(
     )
     fraction = min(float(shares.sum()) / share, 1 - 1e-12)
     interval /= share
-    if start.settings.transform == "normal_scores":  # The scores have absorbed that noise.
-        interval = with_simulation_noise(interval, fraction, len(data), start.n_fitted)
-    reference = mixture.marginal(kept)
+    if background.settings.transform == "normal_scores":  # The scores have absorbed that noise.
+        interval = with_simulation_noise(interval, fraction, len(data), background.n_fitted)
+    reference = background.mixture.marginal(kept)
     yields = np.insert(interval, 1, fraction) * len(data)
     estimate = Estimate(kept, signal, reference, fraction, yields, model.n_passes, model.converged)
     return summarise(estimate, selection.candidates, background, data, likelihood.data.values)
