@@ -44,8 +44,9 @@ def print_row(*cells):
 
 
 def best_significance(result):
-    """The counted Z, or the extrapolated one where no toy reached the data."""
-    return max(result.significance, result.extrapolated_significance if result.is_bound else 0)
+    """The counted Z or, where no toy reached the data, the extrapolated one or its bound."""
+    beyond = (result.extrapolated_significance, result.extrapolated_bound)
+    return max(result.significance, *beyond) if result.is_bound else result.significance
 
 
 def p_value(samples, options, seed, n_toys=1000):

@@ -1,4 +1,7 @@
-"""How often the 68% interval and the 95% upper limit cover the expected yield."""
+"""How often the 68% interval and the 95% upper limit cover the expected yield.
+
+Without a signal, the median limit should be the expected one.
+"""
 
 from functools import partial
 
@@ -26,6 +29,7 @@ def peak(means, widths):
 CASES = {
     "peak": (exponential, 60_000, peak([2.0], [0.1]), 150),
     "peak-small-simulation": (exponential, 3000, peak([2.0], [0.1]), 150),
+    "peak-tiny-simulation": (exponential, 300, peak([3.0], [0.1]), 150),
     "tail": (exponential, 60_000, peak([6.0], [0.4]), 60),
     "broad": (exponential, 60_000, peak([3.0], [0.5]), 300),
     "two-variables": (falling, 20_000, peak([2.0, 4.0], [0.15, 0.3]), 100),
@@ -43,17 +47,20 @@ def searched(name, share, seed):
     )
     result = fastpem.search(simulation, data, n_toys=0, rng=seed, **options)
     limit = fastpem.upper_limit(result, simulation, data, signal(rng, 2000), rng=seed, **options)
-    return result.signal.n_signal, *result.signal.n_signal_interval, limit.n_signal
+    return result.signal.n_signal, *result.signal.n_signal_interval, limit.n_signal, limit.expected
 
 
 if __name__ == "__main__":
     options = arguments(__doc__, 200, CASES)
-    print_row("case", "yield", "mean estimate", "interval covers", "limit covers", "of a fifth")
+    covers = ("interval covers", "limit covers", "of a fifth")
+    print_row("case", "yield", "mean estimate", *covers, "median limit on none", "expected")
     for name in options.names:
         truth = CASES[name][-1]
-        estimates, low, high, limits = np.transpose(
-            over_seeds(partial(searched, name, 1), options.seeds)
+        (estimates, low, high, limits, _), faint, none = (
+            np.transpose(over_seeds(partial(searched, name, share), options.seeds))
+            for share in (1, 0.2, 0)
         )
-        faint = np.transpose(over_seeds(partial(searched, name, 0.2), options.seeds))[-1]
-        covered = ((low <= truth) & (truth <= high), truth <= limits, truth / 5 <= faint)
-        print_row(name, truth, f"{estimates.mean():.1f}", *(f"{c.mean():.1%}" for c in covered))
+        covered = ((low <= truth) & (truth <= high), truth <= limits, truth / 5 <= faint[3])
+        shares = (f"{c.mean():.1%}" for c in covered)
+        medians = (f"{median:.1f}" for median in np.median(none[3:], axis=1))
+        print_row(name, truth, f"{estimates.mean():.1f}", *shares, *medians)

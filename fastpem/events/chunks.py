@@ -139,6 +139,20 @@ def is_client(executor: Any) -> bool:
     return hasattr(executor, "scheduler_info")
 
 
+def require_reader(executor: Any, table: Table) -> None:
+    """For calls in which an executor can do nothing but read events."""
+    if executor is not None and not is_client(executor):
+        raise ValueError(
+            f"`executor` must be a Dask client here, but is a {type(executor).__name__}. Leave it "
+            "out: a fit uses all cores by itself, or as many as NUMBA_NUM_THREADS says."
+        )
+    if executor is not None and _client_for(table, executor) is None:
+        raise ValueError(
+            f"A Dask client as `executor` reads files or a Dask array, but this process holds "
+            f"{table.role}. Pass one of those, or leave `executor` out."
+        )
+
+
 def _client_for(table: Table, executor: Any) -> Any:
     """The Dask client that should read a table, if any. A Dask array goes to the one in use."""
     if is_client(executor) and isinstance(table, FileTable | DaskTable):

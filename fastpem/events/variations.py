@@ -9,6 +9,7 @@ import numpy as np
 from fastpem.events.chunks import Weighting
 from fastpem.events.columns import Variable
 from fastpem.events.files import names_files
+from fastpem.events.ratios import Misreading, misreadings
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.sampling import Budget, read_like, read_samples
 from fastpem.events.tables import MemoryTable, Table, open_table
@@ -17,12 +18,35 @@ VariationsLike: TypeAlias = Mapping[str, Any] | None
 
 MOST_VARIATIONS = 256
 
+_LARGEST_RATE_RATIO = 5.0
+
 
 @dataclass(frozen=True, eq=False)
 class Variation:
     sample: Sample
     reweights: bool  # Its events are the nominal ones.
     rate_ratio: float  # Its total over the nominal one.
+    misreading: Misreading = Misreading.NONE
+
+
+def require_plausible(variations: dict[str, Variation], has_rate: bool) -> None:
+    """A variation that is far too large would explain any excess away."""
+    for name, variation in variations.items():
+        ratio = variation.rate_ratio
+        if variation.misreading >= (Misreading.RATE if has_rate else Misreading.SHAPE):
+            raise ValueError(
+                f"The variation {name!r} looks like a ratio to the nominal weights: its values are "
+                f"near 1, unlike theirs, and sum to {ratio:.3g} times theirs. It is used in their "
+                "place, so multiply it by them. If these are whole weights already, give the pair "
+                "(simulation, weights)."
+            )
+        if has_rate and not 1 / _LARGEST_RATE_RATIO <= ratio <= _LARGEST_RATE_RATIO:
+            raise ValueError(
+                f"The weights of the variation {name!r} sum to {ratio:.3g} times the nominal ones, "
+                "and so would the expected background. If they are ratios, multiply them by the "
+                "nominal weights; else normalise them as those are. A rate that is really so "
+                "uncertain belongs in the sd of `expected_background`."
+            )
 
 
 def rate_range(variations: Iterable[Variation]) -> tuple[float, float]:
@@ -69,13 +93,14 @@ def read_varied(
         table, variables, [Weighting(weights), *others.values()], budget
     )
     reweighted = dict(zip(others, samples, strict=True))
-    return nominal, _variations(nominal, weights, declared, reweighted, budget)
+    misread = misreadings(table, variables, weights, others, budget.executor)
+    return nominal, _variations(nominal, weights, declared, reweighted, misread, budget)
 
 
 def vary_sample(nominal: Sample, declared: dict[str, Any], budget: Budget) -> dict[str, Variation]:
     """Variations of a sample whose table is gone, as a Background's is."""
-    table = MemoryTable(nominal.values, "the simulation")
-    table.is_bare = nominal.by_position
+    columns = dict(zip(nominal.variables, nominal.values.T, strict=True))
+    table = MemoryTable(nominal.values if nominal.by_position else columns, "the simulation")
     others = reweightings(declared, table)
     is_whole = len(nominal.values) == nominal.origin.n_events
     for name, (given, _) in others.items():
@@ -86,7 +111,10 @@ def vary_sample(nominal: Sample, declared: dict[str, Any], budget: Budget) -> di
             )
     samples = read_like(table, nominal, list(others.values())) if others else []
     weights = nominal.origin.weight_column or (nominal.weights if len(nominal.weights) else None)
-    return _variations(nominal, weights, declared, dict(zip(others, samples, strict=True)), budget)
+    reweighted, total = dict(zip(others, samples, strict=True)), nominal.origin.weight_sum
+    as_given = None if total is None else total * nominal.shares
+    misread = misreadings(table, table.names, as_given, others)
+    return _variations(nominal, weights, declared, reweighted, misread, budget)
 
 
 def _variations(
@@ -94,6 +122,7 @@ def _variations(
     weights: WeightsLike,
     declared: dict[str, Any],
     reweighted: dict[str, Sample],
+    misread: dict[str, Misreading],
     budget: Budget,
 ) -> dict[str, Variation]:
     total = nominal.origin.weight_sum or nominal.origin.n_events
@@ -104,7 +133,9 @@ def _variations(
         else:
             sample, has_rate = _other_events(given, name, nominal, weights, budget)
         ratio = (sample.origin.weight_sum or 0.0) / total if has_rate else 1.0
-        variations[name] = Variation(sample, name in reweighted, ratio)
+        variations[name] = Variation(
+            sample, name in reweighted, ratio, misread.get(name, Misreading.NONE)
+        )
     return variations
 
 

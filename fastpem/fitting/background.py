@@ -9,7 +9,7 @@ import numpy as np
 
 from fastpem.arrays import Floats, Integers, RandomSource
 from fastpem.events.choice import choose_variables, require_unweighted, weight_column_of
-from fastpem.events.chunks import Weighting
+from fastpem.events.chunks import Weighting, require_reader
 from fastpem.events.columns import Variable
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.sampling import Budget, read_samples, read_values
@@ -154,6 +154,7 @@ def read_simulation(
 ) -> Sample:
     """As much of the simulation as a background keeps, in the variables shared with `others`."""
     table = open_table(simulation, "the simulation")
+    require_reader(executor, table)
     chosen = background_variables([table, *others], variables, weights)
     budget = Budget.by_memory(len(chosen), rng, executor)
     return read_samples(table, chosen, [Weighting(weights)], budget)[0]

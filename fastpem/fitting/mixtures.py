@@ -10,6 +10,7 @@ import numpy as np
 
 from fastpem.arrays import RandomSource
 from fastpem.events.choice import choose_variables
+from fastpem.events.chunks import require_reader
 from fastpem.events.columns import Variable
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.spread import mean_and_deviation, robust_spread
@@ -93,6 +94,7 @@ def fit_mixture(
     form, stopping = form_named(covariance), _checked_stopping(max_iter, tol)
     check_penalty(penalty, form)
     table = open_table(events, "the events")
+    require_reader(executor, table)
     if variables is None and isinstance(start, Mixture) and not table.is_bare:
         variables = start.variables
     chosen = choose_variables([table], variables, weights)

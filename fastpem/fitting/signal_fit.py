@@ -32,6 +32,7 @@ class SignalFit(Printable):
     """A signal over a background. The reference page describes each field."""
 
     fraction: float
+    proportion: float  # λ in the fitted density. A known rate sets it apart from `fraction`.
     n_signal: float
     n_signal_interval: tuple[float, float]
     components: tuple[Component, ...]
@@ -51,7 +52,7 @@ class SignalFit(Printable):
 
     def signal_probability(self, events: EventsLike) -> Floats:
         """The probability that each event is signal, were it one of the fitted data: (n,)."""
-        return self._for_each(self.fraction, events)
+        return self._for_each(self.proportion, events)
 
     @property
     def columns(self) -> Integers:
@@ -95,7 +96,9 @@ class Estimate(NamedTuple):
 
 def no_signal(background: Background) -> SignalFit:
     ranking = dict.fromkeys(background.variables, 0.0)
-    return SignalFit(0.0, 0.0, (0.0, 0.0), (), (), ranking, (), 0, True, None, None, background)
+    return SignalFit(
+        0.0, 0.0, 0.0, (0.0, 0.0), (), (), ranking, (), 0, True, None, None, background
+    )
 
 
 def summarise(
@@ -118,6 +121,7 @@ def summarise(
     worth = np.zeros(len(names))
     worth[estimate.columns] = _worth_of_variables(signal, model, estimate.fraction, scores)
     return SignalFit(
+        n_signal / len(data),
         estimate.fraction,
         n_signal,
         (low, high),

@@ -1,5 +1,6 @@
 """`injection_scan`: how large a given signal must be for the search to find it."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ from fastpem.inference.inputs import read_signal, read_simulation_again
 from fastpem.inference.result import SearchResult, require_result
 from fastpem.inference.running import ToyRun
 from fastpem.inference.search import whole_number
-from fastpem.inference.tail import extrapolate
+from fastpem.inference.tail import Tail, extrapolate, fit_tail, log_labellings
 from fastpem.inference.toys import ENOUGH_EXCEEDANCES, p_value, reaches, significance
 from fastpem.model.forms import form_named
 from fastpem.printing import Printable
@@ -34,10 +35,16 @@ class InjectionScan(Printable):
     yields: Floats
     significances: Floats
     is_extrapolated: Flags  # For each yield: the median comes from a fit to the toys' tail.
+    ceiling: float = math.inf  # The most that the toys can show. A Z that is there may be higher.
 
     @property
     def median_significance(self) -> Floats:
-        return np.median(self.significances, axis=1)
+        return np.median(self.significances.clip(max=self.ceiling), axis=1)
+
+    @property
+    def is_bound(self) -> Flags:
+        """For each yield: the median is only a lower bound."""
+        return (self.significances >= self.ceiling).mean(axis=1) >= 0.5
 
     @property
     def power(self) -> Floats:
@@ -93,8 +100,11 @@ def injection_scan(
                 found = Finder(pool, model, form, settings.penalty, generator).find(split)
                 row[experiment] = found.statistics[0]
                 bar.update()
-    judged = np.array([[_significance(toys, statistic) for statistic in row] for row in statistics])
-    return InjectionScan(means, judged[..., 0], judged[..., 1].mean(axis=1) >= 0.5)
+    n_simulated = len(background.is_data) - background.n_data
+    tail = fit_tail(toys, log_labellings(n_simulated, background.n_data))
+    judged = np.array([[_significance(toys, tail, found) for found in row] for row in statistics])
+    ceiling, _ = _significance(toys, tail, math.inf)
+    return InjectionScan(means, judged[..., 0], judged[..., 1].mean(axis=1) >= 0.5, ceiling)
 
 
 def _background_pool(result: SearchResult, simulation: Sample, rng: np.random.Generator) -> Pool:
@@ -128,10 +138,10 @@ def _draw(signal: Sample, n_events: int, rng: np.random.Generator) -> Floats:
     return signal.values[rows]
 
 
-def _significance(toys: Floats, statistic: float) -> tuple[float, bool]:
-    """Z, and whether it is extrapolated: that is where too few toys reach the statistic."""
+def _significance(toys: Floats, tail: Tail | None, statistic: float) -> tuple[float, bool]:
+    """Z or its bound, and whether it is extrapolated, as where few toys reach the statistic."""
     if reaches(toys, statistic).sum() < ENOUGH_EXCEEDANCES:
-        extrapolated = extrapolate(toys, statistic).significance
-        if not np.isnan(extrapolated):
+        figure, _, bound = extrapolate(tail, statistic)
+        if not math.isnan(extrapolated := float(np.fmax(figure, bound))):
             return extrapolated, True
     return significance(p_value(toys, statistic)), False

@@ -28,6 +28,8 @@ def read_simulation_again(
                 f"The Background has the variables {list(simulation.variables)}, but the search "
                 f"had {list(earlier.variables)}."
             )
+        if weights is not None:
+            raise ValueError("A Background already has its weights. Leave `weights` out.")
         sample = simulation.require_events()
         return sample, vary_sample(sample, variations, budget)
     weights = earlier.origin.weight_column if weights is None else weights

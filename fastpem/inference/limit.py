@@ -5,13 +5,20 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import xlog1py
 
 from fastpem.arrays import Floats, RandomSource
 from fastpem.events.samples import Sample, WeightsLike, effective_weights
 from fastpem.events.tables import EventsLike
-from fastpem.events.variations import Variation, VariationsLike, checked_variations, rate_range
+from fastpem.events.variations import (
+    Variation,
+    VariationsLike,
+    checked_variations,
+    rate_range,
+    require_plausible,
+)
 from fastpem.fitting.background import Background, fit_scores
+from fastpem.fitting.blas import serial_blas
 from fastpem.fitting.morphing import Morpher
 from fastpem.fitting.nuisances import NuisanceFit
 from fastpem.inference.inputs import read_signal, read_simulation_again
@@ -23,10 +30,14 @@ CONFIDENCE = 0.95
 
 _FEWEST_SIGNAL_EVENTS = 40
 _BIN_EDGES = (0.02, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)  # Quantiles of the signal's scores.
+_N_BINS = len(_BIN_EDGES) + 1
 _NEGLIGIBLE = 10.0  # A fall in log-likelihood.
 _SLIDE_STEP = 0.25
 _GRID = 33
+_NUDGE = 1e-6  # Of a nuisance, for its slope.
+_N_PAIRS = 8  # Of toys, for the expected limit.
 _EMPTY = 1e-9  # Events.
+_NEARLY_ONE = 1 - 1e-15
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,14 +45,24 @@ class UpperLimit(Printable):
     """95% limits on the expected number of signal events among the data."""
 
     n_signal: float
-    expected: float  # The limit if the data were just the background.
+    expected: float  # The median limit if the data were just the background.
 
 
 class _Template(NamedTuple):
-    """A simulated sample's share of each bin, and the variance of that."""
+    """A simulated sample's share of each bin, and what one effective event there adds to it."""
 
     shares: Floats
-    variances: Floats
+    weights: Floats
+
+    @classmethod
+    def of(cls, bins: np.ndarray, sample: Sample) -> "_Template":
+        shares, variances = np.array([np.bincount(bins, sample.shares**k, _N_BINS) for k in (1, 2)])
+        # A bin that the sample leaves empty is not known to be so: it holds a count of 0.
+        weights = np.full(_N_BINS, 1 / sample.effective_size)
+        return cls(shares, np.divide(variances, shares, out=weights, where=shares > 0))
+
+    def times(self, n_events: Floats) -> "_Template":
+        return _Template(n_events * self.shares.clip(min=0), n_events * self.weights)
 
 
 def upper_limit(
@@ -64,6 +85,8 @@ def upper_limit(
     background, generator = result.background, np.random.default_rng(rng)
     declared = _all_variations(result, variations)
     sample, varied = read_simulation_again(background, simulation, weights, declared, generator)
+    expectation = result.settings.expected_background
+    require_plausible(varied, has_rate=expectation is not None)
     values, planted = background.read_data(data), read_signal(background, signal, signal_weights)
     if len(values) != result.n_observed:
         raise ValueError(
@@ -74,19 +97,13 @@ def upper_limit(
         bins_of, unseen = _binning(background, planted, generator, bar.update)
 
     def template(events: Sample) -> _Template:
-        bins, shares = bins_of(events.values), events.shares
-        sums = (np.bincount(bins, w, len(_BIN_EDGES) + 1) for w in (shares, shares**2))
-        return _Template(*np.array(list(sums)))
+        return _Template.of(bins_of(events.values), events)
 
     fitted, *others = map(template, _backgrounds(sample, list(varied.values()), values, generator))
-    shifts = np.array([other.shares - fitted.shares for other in others])
-    expectation, bounds = result.settings.expected_background, rate_range(varied.values())
-    model = _Counts(
-        template(unseen), fitted, shifts.reshape(-1, len(fitted.shares)), expectation, bounds
-    )
-    observed = np.bincount(bins_of(values), minlength=len(_BIN_EDGES) + 1).astype(float)
-    typical = fitted.shares.clip(min=0) * (expectation[0] if expectation else len(values))
-    return UpperLimit(model.limit(observed), model.limit(typical))
+    shifts = np.array([other.shares - fitted.shares for other in others]).reshape(-1, _N_BINS)
+    model = _Counts(template(unseen), fitted, shifts, expectation, rate_range(varied.values()))
+    observed = np.bincount(bins_of(values), minlength=_N_BINS).astype(float)
+    return UpperLimit(model.limit(observed), model.expected_limit(observed))
 
 
 def _backgrounds(
@@ -160,7 +177,7 @@ class _Counts:
         low, high = 0.0, 2 * max(counts.sum(), 10.0)
         while True:  # Zoom in until the grid resolves the likelihood.
             yields = np.linspace(low, high, _GRID)
-            falls = np.array([self._least_cost(counts, n_signal) for n_signal in yields])
+            falls = self._least_costs(counts, yields)
             first, last = np.flatnonzero(falls < falls.min() + _NEGLIGIBLE)[[0, -1]]
             if last - first > _GRID // 2:
                 break
@@ -169,32 +186,79 @@ class _Counts:
         area = np.exp(falls.min() - np.interp(fine, yields, falls)).cumsum()
         return float(np.interp(CONFIDENCE * area[-1], area, fine))
 
-    def _least_cost(self, counts: Floats, n_signal: float) -> float:
+    def expected_limit(self, observed: Floats) -> float:
+        """The median limit if each bin's events are dealt out anew to data and simulation.
+
+        Like a search's toys, these carry the noise of the simulation. Its own shares would not:
+        they would pass its fluctuations off as the background.
+        """
+        from scipy.stats import binom  # Slow to import, and seldom needed.
+
+        shares, weights = self.background
+        pooled = observed + shares.clip(min=0) / weights
+        odds = weights * (self.expectation[0] if self.expectation else observed.sum())
+        dealt = binom.ppf(_mirrored_levels(), pooled.round(), odds / (1 + odds))
+        limits = [
+            replace(self, background=_Template((pooled - counts) * weights, weights)).limit(counts)
+            for counts in dealt
+        ]
+        return float(np.median(limits))
+
+    def _least_costs(self, counts: Floats, yields: Floats) -> Floats:
+        """For each yield. Their fits are independent, and run as one since that is far quicker."""
         from scipy.optimize import minimize  # Slow to import, and seldom needed.
 
         count, deviation = self.expectation or (counts.sum(), np.inf)
         lowest, highest = (count * ratio for ratio in self.rate_range)
         step = np.sqrt(counts.sum() + 1)  # Of the total, for a unit of the first nuisance.
-        guess = max(counts.sum() - n_signal, 0.0)
-        least, most = max(lowest - 10 * deviation, 0.0), highest + 10 * deviation
-        guess = float(np.clip(guess, lowest, highest)) if deviation < step else guess
+        guesses = (counts.sum() - yields).clip(min=0)
+        guesses = guesses.clip(lowest, highest) if deviation < step else guesses
+        signal = self.signal.times(yields[:, None])
+        bounds = np.tile([0.0, 1.0], (len(yields), 1 + len(self.shifts), 1))
+        totals = np.array([max(lowest - 10 * deviation, 0.0), highest + 10 * deviation])
+        bounds[:, 0] = (totals - guesses[:, None]) / step
+        nudges = _NUDGE * np.eye(bounds.shape[1] + 1, bounds.shape[1], -1)[:, None]
 
-        def cost(nuisances: Floats) -> float:
-            total = guess + step * nuisances[0]
-            shares = self.background.shares + nuisances[1:] @ self.shifts
-            means = total * shares.clip(min=0) + n_signal * self.signal.shares.clip(min=0)
-            variances = total**2 * self.background.variances + n_signal**2 * self.signal.variances
-            pull = max(lowest - total, total - highest, 0.0) / deviation if deviation else 0.0
-            return _poisson_cost(counts, means + _EMPTY, variances + _EMPTY**3) + pull**2 / 2
+        def costs(nuisances: Floats) -> Floats:
+            total = (guesses + step * nuisances[..., 0]).clip(min=_EMPTY)
+            shares = self.background.shares + nuisances[..., 1:] @ self.shifts
+            background = _Template(shares, self.background.weights).times(total[..., None])
+            pull = (total - total.clip(lowest, highest)) / (deviation or np.inf)
+            return _poisson_cost(counts, background, signal) + pull**2 / 2
 
-        bounds = [((least - guess) / step, (most - guess) / step)] + [(0, 1)] * len(self.shifts)
-        options = {"method": "L-BFGS-B", "options": {"gtol": 0.01, "ftol": 1e-6, "eps": 1e-6}}
-        return float(minimize(cost, np.zeros(len(bounds)), bounds=bounds, **options).fun)
+        def sum_and_slopes(flat: Floats) -> tuple[float, Floats]:
+            nudged = costs(flat.reshape(len(yields), -1) + nudges)
+            return nudged[0].sum(), (nudged[1:] - nudged[0]).T.ravel() / _NUDGE
+
+        limits = bounds.reshape(-1, 2)
+        options = {"method": "L-BFGS-B", "jac": True, "options": {"gtol": 0.01, "ftol": 1e-7}}
+        with serial_blas():
+            best = minimize(sum_and_slopes, np.zeros(len(limits)), bounds=limits, **options).x
+        return costs(best.reshape(len(yields), -1))
 
 
-def _poisson_cost(counts: Floats, means: Floats, variances: Floats) -> float:
-    """Minus the log-likelihood, where each mean is as sure as a count of simulated events."""
-    simulated = np.minimum(means**2 / variances, 1e9)
-    factors = (counts + simulated) / (means + simulated)
-    data = means * factors - counts - xlogy(counts, means * factors / np.maximum(counts, _EMPTY))
-    return float((data + simulated * (factors - 1 - np.log(factors))).sum())
+def _mirrored_levels() -> Floats:
+    """Quantiles (toys, bins), evenly spread and in opposite pairs, so that few give the median."""
+    levels = np.tile((np.arange(_N_PAIRS) + 0.5) / _N_PAIRS, (_N_BINS, 1))
+    levels = np.random.default_rng(0).permuted(levels, axis=1).T
+    return np.vstack([levels, 1 - levels])
+
+
+def _poisson_cost(counts: Floats, background: _Template, signal: _Template) -> Floats:
+    """Minus the log-likelihood of the data and both simulations, as Barlow and Beeston fit it.
+
+    In each bin, a sample's likeliest mean is its own over 1 + weight * t, and their sum is the
+    count over 1 - t. That is a quadratic in t, whose larger root holds for empty bins too.
+    """
+    means = background.shares + signal.shares
+    crossed = background.shares * signal.weights + signal.shares * background.weights
+    a = counts * background.weights * signal.weights + crossed
+    b = counts * (background.weights + signal.weights) + means - crossed
+    c = counts - means
+    root = np.sqrt((b**2 - 4 * a * c).clip(min=0))
+    # Each form of the root is taken where it does not cancel.
+    t = np.where(b > 0, -2 * c, root - b) / np.where(b > 0, b + root, 2 * a).clip(min=1e-300)
+    cost = xlog1py(counts, -t.clip(max=_NEARLY_ONE))
+    for shares, weights in (background, signal):
+        cost += xlog1py(shares / weights.clip(min=1e-300), (weights * t).clip(min=-_NEARLY_ONE))
+    return np.asarray(cost.sum(axis=-1))

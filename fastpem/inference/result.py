@@ -11,7 +11,7 @@ from fastpem.arrays import Floats, Integers
 from fastpem.fitting.background import Background
 from fastpem.fitting.goodness import GoodnessOfFit
 from fastpem.fitting.signal_fit import SignalFit
-from fastpem.inference.tail import Extrapolation, extrapolate
+from fastpem.inference.tail import Extrapolation, Tail, extrapolate, fit_tail, log_labellings
 from fastpem.inference.toys import Toys, p_value, reaches, significance
 from fastpem.model.forms import FormName
 from fastpem.model.penalty import PenaltyChoice
@@ -55,13 +55,14 @@ class SearchResult(Printable):
     statistic: float
     toys: Floats
     toy_numbers: Integers
+    stopped_early: bool
     seed: int
     n_observed: int
     signal: SignalFit
     settings: SearchSettings
     nominal_outcome: Outcome
     varied_outcomes: dict[str, Outcome]
-    fingerprint: str  # Of the events, the settings and the seed.
+    fingerprint: str  # Of all that decides the result, but for the choice of toys.
 
     def __post_init__(self) -> None:
         self.toys.setflags(write=False)
@@ -78,7 +79,7 @@ class SearchResult(Printable):
     @property
     def p_value(self) -> float:
         """The global p-value, counted from the toys. NaN without toys."""
-        return p_value(self.toys, self.statistic)
+        return p_value(self.toys, self.statistic, self.stopped_early)
 
     @property
     def significance(self) -> float:
@@ -100,6 +101,16 @@ class SearchResult(Printable):
         return self._extrapolation.error
 
     @property
+    def extrapolated_bound(self) -> float:
+        """The Z that is exceeded, if the data lie beyond where that fit is trusted. Else NaN."""
+        return self._extrapolation.bound
+
+    @property
+    def n_reached(self) -> int:
+        """The number of toys that reached the data."""
+        return int(reaches(self.toys, self.statistic).sum())
+
+    @property
     def n_failed_toys(self) -> int:
         return int(np.isnan(self.toys).sum())
 
@@ -112,18 +123,25 @@ class SearchResult(Printable):
         return self._effect(self.nominal_outcome)
 
     def with_toys(self, toys: Toys) -> "SearchResult":
-        return replace(self, toys=toys.statistics, toy_numbers=toys.numbers)
+        statistics, numbers, stopped_early = toys
+        return replace(self, toys=statistics, toy_numbers=numbers, stopped_early=stopped_early)
 
     @cached_property
+    def tail(self) -> Tail | None:
+        outcomes = (self.nominal_outcome, *self.varied_outcomes.values())
+        n_simulated = min(outcome.n_simulated for outcome in outcomes)
+        return fit_tail(self.toys, log_labellings(n_simulated, self.n_observed))
+
+    @property
     def _extrapolation(self) -> Extrapolation:
-        return extrapolate(self.toys, self.statistic)
+        return extrapolate(self.tail, self.statistic)
 
     def _is_bound(self, statistic: float) -> bool:
         return len(self.toys) > 0 and not reaches(self.toys, statistic).any()
 
     def _effect(self, outcome: Outcome) -> Effect:
         strength, n_simulated, statistic, n_signal = outcome
-        p = p_value(self.toys, statistic)
+        p = p_value(self.toys, statistic, self.stopped_early)
         return Effect(strength, p, self._is_bound(statistic), n_signal, n_simulated)
 
 
@@ -140,14 +158,17 @@ def merge_named(shards: dict[str, SearchResult]) -> SearchResult:
     for name, shard in shards.items():
         require_result(shard, name)
         if shard.fingerprint != first.fingerprint:
-            cause = "the events, the settings or the version of fastpem differ"
+            cause = "the events, the settings, the Background or the version of fastpem differ"
             if shard.seed != first.seed:
                 cause = f"its seed is {shard.seed} and not {first.seed}"
             raise ValueError(
                 f"{name} is of another search than the first: {cause}. Give every run the same "
                 "input and seed, and its own first toy."
             )
-    return first.with_toys(Toys.join(Toys(s.toys, s.toy_numbers) for s in shards.values()))
+    # Unlike CPUs may find other statistics. The least counts, whatever the order of the shards.
+    ordered = sorted(shards.values(), key=lambda shard: shard.statistic)
+    toys = Toys.join(Toys(s.toys, s.toy_numbers, s.stopped_early) for s in ordered)
+    return ordered[0].with_toys(toys)
 
 
 def require_result(result: object, what: str = "`result`") -> None:

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from fastpem.arrays import rows_of
 from fastpem.events.chunks import is_client, sending_events, unchanged
 from fastpem.fitting.finder import Finder
 from fastpem.inference.toys import ENOUGH_EXCEEDANCES, Toys, make_toys, reaches
@@ -63,7 +62,8 @@ class ToyRun:
                 reached = batch.numbers[reaches(batch.statistics, stop_at)]
                 if n_reached + len(reached) >= ENOUGH_EXCEEDANCES:
                     n_toys = reached[ENOUGH_EXCEEDANCES - n_reached - 1] - numbers.start + 1
-                    return Toys(*rows_of(self.finished(), slice(n_toys)))
+                    made = self.finished()
+                    return Toys(made.statistics[:n_toys], made.numbers[:n_toys], stopped_early=True)
                 n_reached += len(reached)
         return self.finished()
 

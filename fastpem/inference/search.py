@@ -1,6 +1,5 @@
 """`search`: is there an excess, where, in which variables, and how surprising is it?"""
 
-import hashlib
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
@@ -13,24 +12,25 @@ from fastpem.events.samples import WeightsLike, require_events
 from fastpem.events.sampling import Budget, read_values
 from fastpem.events.tables import EventsLike, open_table
 from fastpem.events.variations import (
-    Variation,
     VariationsLike,
     checked_variations,
     read_varied,
+    require_plausible,
     reweightings,
     vary_sample,
 )
 from fastpem.fitting.background import Background, Settings, background_variables
 from fastpem.fitting.rate import ExpectedLike, checked_expectation
 from fastpem.inference.comparison import THINNING, TOYS, Comparison, stream
+from fastpem.inference.fingerprint import fingerprint
 from fastpem.inference.result import SearchResult, SearchSettings
 from fastpem.inference.running import ToyRun, require_executor
 from fastpem.inference.systematics import compare_varied, outcome_of
 from fastpem.inference.toys import Toys
+from fastpem.interrupts import one_interrupt
 from fastpem.model.forms import FormName
 from fastpem.model.penalty import PenaltyChoice
 from fastpem.model.transform import TransformName
-from fastpem.version import __version__
 
 MOST_TOYS = 10**9
 
@@ -62,7 +62,7 @@ def search(
     expected_background: ExpectedLike = None,
     variations: VariationsLike = None,
     covariance: FormName = "full",
-    transform: TransformName = "normal_scores",
+    transform: TransformName | None = None,
     penalty: PenaltyChoice = "auto",
     n_toys: int = 1000,
     first_toy: int | None = None,
@@ -75,13 +75,15 @@ def search(
     The samples are (events, variables) arrays, or tables matched by column name. `weights` are the
     simulation's. Only shapes are compared, unless `expected_background` gives a count or
     (count, sd). `variations` maps names to other weights or samples, and what they can explain is
-    no excess.
+    no excess. The `transform` is by default "normal_scores", or that of a given Background.
 
     Up to `n_toys` toys repeat the search on events without a signal. They stop early once it is
     plain that nothing is there, unless `first_toy` makes the run a shard for `merge`. They run on
     `executor`, if one of `concurrent.futures` or a Dask client is given.
     """
-    modelling = Settings.checked(covariance, transform, penalty)
+    modelling = Settings.checked(
+        covariance, "normal_scores" if transform is None else transform, penalty
+    )
     expectation = checked_expectation(expected_background)
     first = whole_number(0 if first_toy is None else first_toy, "first_toy", 0, 10**15)
     numbers = range(first, first + whole_number(n_toys, "n_toys", 0, MOST_TOYS))
@@ -108,6 +110,7 @@ def search(
         values = observed.matrix(observed.matching(names, len(chosen)))
         require_events(len(values), observed.role)
         sample, varied = read_varied(table, chosen, weights, declared, budget_for(values))
+    require_plausible(varied, has_rate=expectation is not None)
 
     columns = {n: c for n, c in declared.items() if isinstance(c, str) and varied[n].reweights}
     settings = SearchSettings(covariance, penalty, expectation, columns)
@@ -125,14 +128,15 @@ def search(
         settings,
         nominal_outcome,
         outcomes,
-        _fingerprint(nominal, varied),
+        fingerprint(nominal, varied),
     )
     run = ToyRun(best.finder, stream(seed, TOYS))
-    try:
-        toys = run.run(numbers, max(statistics) if first_toy is None else None, executor, progress)
-    except KeyboardInterrupt:
-        raise Interrupted(untested.with_toys(run.finished())) from None
-    return untested.with_toys(toys)
+    stop_at = max(statistics) if first_toy is None else None
+    with one_interrupt():
+        try:
+            return untested.with_toys(run.run(numbers, stop_at, executor, progress))
+        except KeyboardInterrupt:
+            raise Interrupted(untested.with_toys(run.finished())) from None
 
 
 def whole_number(given: object, name: str, least: int, most: int) -> int:
@@ -144,27 +148,12 @@ def whole_number(given: object, name: str, least: int, most: int) -> int:
     return int(given)
 
 
-def _fingerprint(nominal: Comparison, variations: dict[str, Variation]) -> str:
-    """Of all that decides the toys."""
-    settings = (nominal.modelling, nominal.settings, nominal.seed, list(variations), __version__)
-    digest = hashlib.sha256(repr((settings, nominal.simulation.variables)).encode())
-    digest.update(np.ascontiguousarray(nominal.data).data)
-    for sample in (nominal.simulation, *(variation.sample for variation in variations.values())):
-        # Another CPU may round the weights differently in their last bits.
-        summary = (sample.weights * (np.arange(len(sample.weights)) % 61)).sum()
-        digest.update(f"{summary:.8e} {sample.effective_size:.8e}".encode())
-    own_events = [v.sample for v in variations.values() if not v.reweights]
-    for sample in (nominal.simulation, *own_events):
-        digest.update(sample.values.data)
-    return digest.hexdigest()
-
-
 def _check_unused(
-    background: Background, variables: object, weights: object, transform: TransformName
+    background: Background, variables: object, weights: object, transform: TransformName | None
 ) -> None:
-    changes_transform = transform not in ("normal_scores", background.settings.transform)
+    changes_transform = transform not in (None, background.settings.transform)
     if variables is not None or weights is not None or changes_transform:
         raise ValueError(
-            "A Background already has its variables, weights and transform. "
-            "Give them to fit_background, and not to search."
+            "A Background already has its variables, weights and transform, which is "
+            f'"{background.settings.transform}". Give them to fit_background, and not to search.'
         )

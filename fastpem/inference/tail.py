@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri_exp
+from scipy.special import betaln, log_ndtr, ndtri_exp
 
 from fastpem.arrays import Floats
 
@@ -13,14 +13,15 @@ FEWEST_TOYS = 200
 _FEWEST_REFITTED = 200
 _WORST_FIT = 1.96  # Anderson and Darling's A^2 for an exponential of fitted scale, at 1%.
 _BEND = 0.1  # The share by which the slope may change unseen beyond the fitted toys.
+_VALIDATED_SIGMAS, _VALIDATED_TOYS = 4.0, 1000  # See benchmarks/studies/extrapolation.py.
 
 
 class Extrapolation(NamedTuple):
-    significance: float
-    error: float
+    """A significance and its error, or else a lower bound on it. What is not given is NaN."""
 
-
-WITHHELD = Extrapolation(math.nan, math.nan)
+    significance: float = math.nan
+    error: float = math.nan
+    bound: float = math.nan
 
 
 class Tail(NamedTuple):
@@ -34,6 +35,13 @@ class Tail(NamedTuple):
     scale: float
     n_fitted: int
     n_toys: int
+    largest_toy: float
+
+    @property
+    def end(self) -> float:
+        """The statistic up to which the fit is trusted."""
+        log_p, _ = self.log_p(self.threshold)
+        return self.threshold + self.scale * (log_p - _least_log_p(self.n_toys))
 
     def log_p(self, statistic: float) -> tuple[float, float]:
         """And its uncertainty."""
@@ -41,17 +49,39 @@ class Tail(NamedTuple):
         spread = math.sqrt((1 + fall**2) / self.n_fitted + (_BEND * fall) ** 2)
         return math.log((self.n_fitted + 1) / (self.n_toys + 1)) - fall, spread
 
+    def significance(self, statistic: float) -> tuple[float, float]:
+        """And its error, however far out the statistic is."""
+        log_p, spread = self.log_p(statistic)
+        low, middle, high = -ndtri_exp(log_p + spread * np.array([1, 0, -1]))
+        return float(middle), float(high - low) / 2
 
-def fit_tail(toys: Floats) -> Tail | None:
-    """None if the toys are few, if one failed, or if the largest fit poorly."""
+
+def greatest_significance(n_toys: int) -> float:
+    """That which may be extrapolated from so many toys."""
+    return float(-ndtri_exp(_least_log_p(n_toys)))
+
+
+def log_labellings(n_simulated: float, n_observed: float) -> float:
+    """ln C(n_simulated + n_observed, n_observed). No p-value is below one in so many."""
+    return -math.log1p(n_simulated + n_observed) - float(betaln(n_simulated + 1, n_observed + 1))
+
+
+def fit_tail(toys: Floats, log_labellings: float = math.inf) -> Tail | None:
+    """None if the toys are few, if one failed, or if the largest fit poorly.
+
+    Also if the labellings run out before the fit would end: then there is no smooth tail.
+    """
     if len(toys) < FEWEST_TOYS or np.isnan(toys).any():
+        return None
+    if _least_log_p(len(toys)) < -log_labellings:
         return None
     ordered = np.sort(toys)
     n_fitted = min(len(toys) // 5, int(5 * math.sqrt(len(toys))))
     while math.isfinite(threshold := ordered[-n_fitted - 1]):
         excesses = ordered[-n_fitted:] - threshold
         if _is_exponential(excesses):
-            return Tail(float(threshold), float(excesses.mean()), n_fitted, len(toys))
+            scale, largest = float(excesses.mean()), float(ordered[-1])
+            return Tail(float(threshold), scale, n_fitted, len(toys), largest)
         # With many toys the bend shows, and the fit moves outwards. With few, that would be luck.
         n_fitted //= 2
         if n_fitted < _FEWEST_REFITTED:
@@ -59,13 +89,19 @@ def fit_tail(toys: Floats) -> Tail | None:
     return None
 
 
-def extrapolate(toys: Floats, statistic: float) -> Extrapolation:
-    tail = fit_tail(toys)
+def extrapolate(tail: Tail | None, statistic: float) -> Extrapolation:
     if tail is None or not statistic > tail.threshold:
-        return WITHHELD
-    log_p, spread = tail.log_p(statistic)
-    low, middle, high = -ndtri_exp(log_p + spread * np.array([1, 0, -1]))
-    return Extrapolation(float(middle), float(high - low) / 2)
+        return Extrapolation()
+    if statistic <= tail.end:
+        return Extrapolation(*tail.significance(statistic))
+    if statistic <= tail.largest_toy:  # A toy so far out speaks against the fit.
+        return Extrapolation()
+    return Extrapolation(bound=greatest_significance(tail.n_toys))
+
+
+def _least_log_p(n_toys: int) -> float:
+    """A fit may go as many times below 1 / n_toys as it was validated to."""
+    return float(log_ndtr(-_VALIDATED_SIGMAS)) + math.log(_VALIDATED_TOYS / n_toys)
 
 
 def _is_exponential(excesses: Floats) -> bool:

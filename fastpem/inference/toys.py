@@ -16,6 +16,7 @@ ENOUGH_EXCEEDANCES = 10  # Toys stop once so many have reached the data (Besag a
 class Toys(NamedTuple):
     statistics: Floats  # NaN where a fit broke down.
     numbers: Integers
+    stopped_early: bool = False  # The last one ended the run, by reaching the data.
 
     @classmethod
     def none(cls) -> "Toys":
@@ -24,9 +25,11 @@ class Toys(NamedTuple):
     @classmethod
     def join(cls, batches: "Iterable[Toys]") -> "Toys":
         """In the order of their numbers, and each once."""
-        statistics, numbers = map(np.concatenate, zip(cls.none(), *batches, strict=True))
-        numbers, firsts = np.unique(numbers, return_index=True)
-        return cls(statistics[firsts], numbers)
+        parts = [cls.none(), *batches]
+        numbers, firsts = np.unique(np.concatenate([p.numbers for p in parts]), return_index=True)
+        # With any further toy, the run no longer ends where the stopping rule put its end.
+        stopped_early = any(p.stopped_early and len(p.numbers) == len(numbers) for p in parts)
+        return cls(np.concatenate([p.statistics for p in parts])[firsts], numbers, stopped_early)
 
 
 def reaches(toys: Floats, statistic: float) -> np.ndarray:
@@ -34,8 +37,10 @@ def reaches(toys: Floats, statistic: float) -> np.ndarray:
     return ~(toys < statistic)
 
 
-def p_value(toys: Floats, statistic: float) -> float:
-    return float(reaches(toys, statistic).sum() + 1) / (len(toys) + 1) if len(toys) else np.nan
+def p_value(toys: Floats, statistic: float, stopped_early: bool = False) -> float:
+    """(k + 1) / (B + 1), but k / B if the last toy was bound to reach the data."""
+    free = toys[:-1] if stopped_early else toys
+    return float(reaches(free, statistic).sum() + 1) / (len(free) + 1) if len(toys) else np.nan
 
 
 def significance(p: float) -> float:

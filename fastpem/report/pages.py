@@ -11,7 +11,7 @@ from fastpem.inference.injection import EVIDENCE, InjectionScan
 from fastpem.inference.limit import UpperLimit
 from fastpem.inference.result import Effect, SearchResult
 from fastpem.inference.tail import FEWEST_TOYS
-from fastpem.inference.toys import ENOUGH_EXCEEDANCES, reaches
+from fastpem.inference.toys import ENOUGH_EXCEEDANCES
 from fastpem.printing import Page, page_of
 
 _NOTEWORTHY = 0.05
@@ -39,11 +39,15 @@ def _search_page(result: SearchResult) -> Page:
 
 @page_of.register
 def _scan_page(scan: InjectionScan) -> Page:
-    rows = [
-        (f"{n:g} events", f"power {power:.0%}, median Z {z:.1f}{' (extrapolated)' * int(beyond)}")
-        for n, power, z, beyond in zip(
-            scan.yields, scan.power, scan.median_significance, scan.is_extrapolated, strict=True
+    medians = [
+        f"{'>= ' * int(is_bound)}{z:.1f}{' (extrapolated)' * int(is_extrapolated)}"
+        for z, is_bound, is_extrapolated in zip(
+            scan.median_significance, scan.is_bound, scan.is_extrapolated, strict=True
         )
+    ]
+    rows = [
+        (f"{n:g} events", f"power {power:.0%}, median Z {median}")
+        for n, power, median in zip(scan.yields, scan.power, medians, strict=True)
     ]
     title = f"Power to reach {EVIDENCE:g} sigma, in {scan.significances.shape[1]} experiments each"
     return Page(f"{title}, without variations", rows)
@@ -90,8 +94,8 @@ def _verdict(result: SearchResult) -> str:
     elif result.is_bound:
         verdict = f"p <= {p}, Z >= {z} (global): none of {n_toys:,} toys reached the data"
     else:
-        n_reached = round(result.p_value * (n_toys + 1)) - 1
-        verdict = f"p = {p}, Z = {z} (global): {n_reached} of {n_toys:,} toys reached the data"
+        reached = f"{result.n_reached:,} of {n_toys:,} toys reached the data"
+        verdict = f"p = {p}, Z = {z} (global): {reached}"
     if result.p_value > _NOTEWORTHY:
         finding = "Too few toys to tell" if result.is_bound else "No significant excess"
         verdict = f"{finding}. {verdict}"
@@ -102,14 +106,16 @@ def _verdict(result: SearchResult) -> str:
 
 def _extrapolation_rows(result: SearchResult) -> list[Row]:
     """Shown only where the toys are too few to count."""
-    if not len(result.toys) or reaches(result.toys, result.statistic).sum() >= ENOUGH_EXCEEDANCES:
+    if not len(result.toys) or result.n_reached >= ENOUGH_EXCEEDANCES:
         return []
     z, error = result.extrapolated_significance, result.extrapolation_error
     if not math.isnan(z):
         return [("extrapolation", f"Z = {z:.1f} +- {error:.1f} from the toys' tail, not counted")]
+    if not math.isnan(bound := result.extrapolated_bound):
+        return [("extrapolation", f"Z >= {bound:.1f}, as far as the toys' tail can be followed")]
     if len(result.toys) < FEWEST_TOYS:
         return []
-    return [("extrapolation", "withheld: the toys' tail fits poorly")]
+    return [("extrapolation", "withheld: the toys have no smooth tail to follow")]
 
 
 def _expectation(result: SearchResult) -> str:

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from fastpem.events.files import PathLike
+from fastpem.report.migration import from_version_1
 from fastpem.report.schema import KINDS
 from fastpem.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _FORMAT = "fastpem"
 
@@ -45,7 +46,7 @@ def save(result: object, path: PathLike) -> None:
 def load(path: PathLike) -> Any:
     """Read what `save` wrote. Nothing in the file is executed."""
     name = repr(os.fspath(path))
-    with open(path, "rb") as file:
+    with open(os.path.expanduser(path), "rb") as file:
         start = file.read(4096)
         if b"{" not in start.strip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1]:
             cause = "was not written by fastpem.save" if start else "is empty"
@@ -69,7 +70,10 @@ def load(path: PathLike) -> Any:
     if document.get("checksum") != _checksum(document.get("content")):
         raise ValueError(f"{damaged}: its checksum does not match. Save it again.")
     try:
-        return {FORMAT_VERSION: KINDS}[version][kind].decode(document["content"])
+        content = document["content"]
+        if version == 1:
+            version, content = 2, from_version_1(kind, content)
+        return {FORMAT_VERSION: KINDS}[version][kind].decode(content)
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{damaged} ({error!r}). Save it again.") from error
 

@@ -1,7 +1,7 @@
-"""Version 1 of the saved format: each record's fields, and how each is spelled in JSON.
+"""Version 2 of the saved format: each record's fields, and how each is spelled in JSON.
 
 Saved files must open for good. Whoever renames or adds a field here must raise the version, and
-convert older content to the new before it is decoded.
+give older content that field in `migration`.
 """
 
 import base64
@@ -25,6 +25,7 @@ from fastpem.model.forms import form_named
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty
 from fastpem.model.transform import NormalScores, Standardization, Transform
+from fastpem.report.names import decode_name, encode_name
 
 
 class Codec(NamedTuple):
@@ -94,10 +95,6 @@ def _from_runs(runs: list[list[float]]) -> np.ndarray:
     return np.concatenate([np.empty(0, dtype=np.int64), *pieces])
 
 
-def _name(name: Any) -> str | int:
-    return name if isinstance(name, str) else int(name)
-
-
 def _without_events(background: Background) -> Background:
     sample = background.simulation
     bare = replace(sample, values=sample.values[:0], weights=sample.weights[:0])
@@ -105,7 +102,7 @@ def _without_events(background: Background) -> Background:
 
 
 _NUMBER, _COUNT, _FLAG = Codec(_spelled, float), Codec(int, int), Codec(bool, bool)
-_TEXT, _NAME = Codec(str, str), Codec(_name, _name)
+_TEXT, _NAME = Codec(str, str), Codec(encode_name, decode_name)
 _NAMES = _many(_NAME)
 _ARRAY = Codec(_spelled_array, lambda saved: np.array(saved, dtype=float))
 _PACKED = Codec(_packed, _unpacked)
@@ -179,6 +176,7 @@ _BACKGROUND = _record(
 _SIGNAL_FIT = _record(
     SignalFit,
     fraction=_NUMBER,
+    proportion=_NUMBER,
     n_signal=_NUMBER,
     n_signal_interval=_many(_NUMBER),
     components=_many(
@@ -214,12 +212,14 @@ _SEARCH_RESULT = _record(
     signal=_SIGNAL_FIT,
     toy_numbers=Codec(_runs, _from_runs),
     toys=_ARRAY,
+    stopped_early=_FLAG,
 )
 _INJECTION_SCAN = _record(
     InjectionScan,
     yields=_ARRAY,
     significances=_ARRAY,
     is_extrapolated=_many(_FLAG, lambda flags: np.array([*flags])),
+    ceiling=_NUMBER,
 )
 _UPPER_LIMIT = _record(UpperLimit, n_signal=_NUMBER, expected=_NUMBER)
 

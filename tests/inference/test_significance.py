@@ -1,5 +1,7 @@
 """The known rate, variations, the tail, and shards."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,7 +11,7 @@ from scipy import optimize, stats
 
 from fastpem import fit_background, merge, search
 from fastpem.fitting.rate import Rate, WithRate
-from fastpem.inference.tail import extrapolate
+from fastpem.inference.tail import extrapolate, fit_tail
 from fastpem.kernels.layout import Parameters
 
 
@@ -145,8 +147,8 @@ def test_the_extrapolation_of_a_known_tail(rng):
     """The largest of 30 chi-squares has an analytic tail."""
     statistic = stats.chi2.isf(stats.norm.sf(4) / 30, 2)
     runs = rng.chisquare(2, (100, 1000, 30)).max(axis=2)
-    found = np.array([extrapolate(toys, statistic) for toys in runs])
-    z, error = found[~np.isnan(found[:, 0])].T
+    found = [tail.significance(statistic) for tail in map(fit_tail, runs) if tail]
+    z, error = np.transpose(found)
     assert len(z) > 90
     assert -0.2 < z.mean() - 4 < 0.1
     assert z.std() < min(0.25, error.mean())
@@ -154,15 +156,19 @@ def test_the_extrapolation_of_a_known_tail(rng):
 
 def test_an_extrapolation_is_withheld(rng):
     toys = rng.exponential(size=1000)
-    assert extrapolate(toys, 12).significance == pytest.approx(stats.norm.isf(np.exp(-12)), abs=0.5)
+    found = extrapolate(fit_tail(toys), 8).significance
+    assert found == pytest.approx(stats.norm.isf(np.exp(-8)), abs=0.4)
     for poor in (toys[:100], toys.round(), np.exp(toys), np.append(toys, np.nan), toys + 20):
-        assert np.isnan(extrapolate(poor, 12).significance)
+        assert np.isnan(extrapolate(fit_tail(poor), 8)).all()
 
 
 def test_an_extrapolation_is_marked(rng):
     data = np.append(rng.exponential(size=500), rng.normal(2, 0.05, 50))
     result = search(rng.exponential(size=5000), data, n_toys=300, rng=0)
-    assert result.extrapolated_significance > result.significance + 2 * result.extrapolation_error
+    assert result.extrapolated_bound > result.significance
+    assert f"extrapolation    Z >= {result.extrapolated_bound:.1f}, " in str(result)
+    result = replace(result, statistic=result.tail.end - result.tail.scale)
+    assert result.extrapolated_significance > 3
     assert f"extrapolation    Z = {result.extrapolated_significance:.1f} +- " in str(result)
 
 

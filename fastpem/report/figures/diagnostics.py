@@ -11,14 +11,12 @@ from fastpem.fitting.mixtures import MixtureFit
 from fastpem.fitting.signal_fit import SignalFit
 from fastpem.inference.injection import EVIDENCE, InjectionScan
 from fastpem.inference.result import SearchResult, require_result
-from fastpem.inference.tail import fit_tail
 from fastpem.report.figures import canvas
 from fastpem.report.figures.canvas import LEGEND, SIGNAL, SIMULATION
 from fastpem.report.pages import counted
 
 _MOST_STEPS = 2000
 _MOST_PATHS = 6
-_LOWEST_P = 1e-8
 
 
 def toys(result: SearchResult, *, ax: Axes | None = None) -> Axes:
@@ -33,14 +31,14 @@ def toys(result: SearchResult, *, ax: Axes | None = None) -> Axes:
     ax.step(
         falling[ranks - 1], ranks / n_toys, where="post", color=SIMULATION, label=f"{n_toys:,} toys"
     )
-    lowest, tail = 0.3 / n_toys, fit_tail(result.toys)
+    lowest, tail = 0.3 / n_toys, result.tail
     if tail and result.statistic > tail.threshold:
-        statistics = np.linspace(tail.threshold, result.statistic, 200)
+        statistics = np.linspace(tail.threshold, min(result.statistic, tail.end), 200)
         log_p, spread = np.transpose([tail.log_p(statistic) for statistic in statistics])
-        low, middle, high = np.exp((log_p + np.outer([-1, 0, 1], spread)).clip(min=-100))
+        low, middle, high = np.exp(log_p + np.outer([-1, 0, 1], spread))
         ax.plot(statistics, middle, "--", color="grey", lw=1, label="Fitted tail (extrapolation)")
         ax.fill_between(statistics, low, high, color="grey", alpha=0.2, lw=0)
-        lowest = min(lowest, max(low[-1], _LOWEST_P))
+        lowest = min(lowest, low[-1])
     if np.isfinite(result.statistic):
         ax.axvline(result.statistic, color=SIGNAL, label="Observed")
     ax.set(yscale="log", ylim=(lowest, 2), xlabel="Statistic", ylabel="Share of toys that reach it")
@@ -96,8 +94,10 @@ def injection(scan: InjectionScan, *, ax: Axes | None = None) -> Axes:
     if not isinstance(scan, InjectionScan):
         raise ValueError(f"`scan` must come from injection_scan, but is a {type(scan).__name__}.")
     ax, order = canvas.axes_or_new(ax), scan.yields.argsort()
-    yields, beyond = scan.yields[order], scan.is_extrapolated[order]
-    low, median, high = np.quantile(scan.significances[order], [0.16, 0.5, 0.84], axis=1)
+    yields, is_bound = scan.yields[order], scan.is_bound[order]
+    beyond = scan.is_extrapolated[order] & ~is_bound
+    significances = scan.significances[order].clip(max=scan.ceiling)
+    low, median, high = np.quantile(significances, [0.16, 0.5, 0.84], axis=1)
     ax.fill_between(
         yields, low, high, color=SIMULATION, alpha=0.3, lw=0, label="68% of experiments"
     )
@@ -109,6 +109,11 @@ def injection(scan: InjectionScan, *, ax: Axes | None = None) -> Axes:
             "label": "Median (extrapolation)",
         }
         ax.plot(yields[beyond], median[beyond], "o", **hollow)
+    if is_bound.any():
+        bounds = (yields[is_bound], median[is_bound])
+        ax.plot(*bounds, "^", color=SIMULATION, ms=11, label="Median (lower bound)")
+    if high.max() >= scan.ceiling:
+        ax.axhline(scan.ceiling, color="grey", ls=":", lw=1, label="The most that the toys show")
     ax.axhline(
         EVIDENCE,
         color=SIGNAL,

@@ -63,8 +63,8 @@ class Samples:
         if sample is None:
             rng = np.random.default_rng(0)
             sample, _ = read_simulation_again(background, simulation, weights, {}, rng)
-        if signal.fraction:
-            total = signal.n_signal * (1 - signal.fraction) / signal.fraction
+        if signal.proportion:
+            total = signal.n_signal * (1 - signal.proportion) / signal.proportion
         return cls(signal, sample, values, total, label, f"With the fitted {bump}")
 
     @property

@@ -1,0 +1,70 @@
+"""Turns the content of a file of version 1 into that of version 2, before it is decoded.
+
+A field that version 1 lacks is one entry in its record's function here, spelled as in JSON.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastpem.inference.tail import greatest_significance
+from fastpem.inference.toys import ENOUGH_EXCEEDANCES, reaches, significance
+
+Content: TypeAlias = dict[str, Any]
+
+_FEWEST_SCAN_TOYS = 1000
+
+
+def from_version_1(kind: str, old: Content) -> Content:
+    return _CHANGED[kind](old) if kind in _CHANGED else old
+
+
+def _signal_fit(old: Content) -> Content:
+    return {
+        **old,
+        "proportion": old["fraction"],
+    }
+
+
+def _search_result(old: Content) -> Content:
+    signal = _signal_fit(old["signal"])
+    if old["settings"]["expected_background"] is not None:  # `fraction` then held λ.
+        signal["fraction"] = float(signal["n_signal"]) / old["n_observed"]
+    return {
+        **old,
+        "signal": signal,
+        "stopped_early": _has_stopped_early(old),
+    }
+
+
+def _injection_scan(old: Content) -> Content:
+    return {
+        **old,
+        "ceiling": _ceiling(np.array(old["significances"], dtype=float)),
+    }
+
+
+def _has_stopped_early(result: Content) -> bool:
+    """Whether the toys are those from 0 up to the one at which the stopping rule ends a run."""
+    outcomes = [result["nominal_outcome"], *(outcome for _, outcome in result["varied_outcomes"])]
+    toys = np.array(result["toys"], dtype=float)
+    reached = reaches(toys, max(float(outcome["statistic"]) for outcome in outcomes))
+    is_from_zero = result["toy_numbers"] == [[0, len(toys)]]
+    return bool(is_from_zero and reached[-1] and reached.sum() == ENOUGH_EXCEEDANCES)
+
+
+def _ceiling(significances: np.ndarray) -> float:
+    """The number of toys was not saved. Without a tail fit, experiments tie at their bound."""
+    top = np.nanmax(significances, initial=0.0)
+    is_shared = np.count_nonzero(significances == top) > 1
+    if is_shared and top >= significance(1 / _FEWEST_SCAN_TOYS):
+        return float(top)
+    return greatest_significance(_FEWEST_SCAN_TOYS)
+
+
+_CHANGED: dict[str, Callable[[Content], Content]] = {
+    "SignalFit": _signal_fit,
+    "SearchResult": _search_result,
+    "InjectionScan": _injection_scan,
+}

@@ -1,0 +1,87 @@
+"""Names of columns in JSON, such that they come back equal and find the same columns."""
+
+import datetime
+import sys
+from collections.abc import Callable
+from decimal import Decimal
+from importlib import import_module
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class _Kind(NamedTuple):
+    """A type of name, and how to take one apart and make it again."""
+
+    module: str
+    spelled: Callable[[Any], Any]
+    made: Callable[[Any], Any]
+
+
+def _pandas() -> Any:
+    return import_module("pandas")
+
+
+def encode_name(name: Any) -> Any:
+    """Text and positions stand as they are, and any other name as {type: spelling}."""
+    if isinstance(name, np.number | np.bool_) and not isinstance(name, np.timedelta64):
+        name = name.item()
+    if name is None or isinstance(name, str):
+        return name
+    if isinstance(name, Integral) and not isinstance(name, bool) and abs(int(name)) < 2**53:
+        return int(name)
+    for label, kind in _KINDS.items():
+        if kind.module in sys.modules and isinstance(
+            name, getattr(sys.modules[kind.module], label)
+        ):
+            return {label: kind.spelled(name)}
+    raise ValueError(
+        f"Cannot save the variable {name!r}, whose name is a {type(name).__name__}. Rename the "
+        "column to text or a number, and fit again."
+    )
+
+
+def decode_name(saved: Any) -> Any:
+    if isinstance(saved, dict):
+        ((label, spelling),) = saved.items()
+        return _KINDS[label].made(spelling)
+    return int(saved) if isinstance(saved, float) else saved
+
+
+def _encode_all(names: Any) -> list[Any]:
+    return [*map(encode_name, names)]
+
+
+def _decode_all(saved: list[Any]) -> tuple[Any, ...]:
+    return (*map(decode_name, saved),)
+
+
+# A subclass stands before its base.
+_KINDS = {
+    "tuple": _Kind("builtins", _encode_all, _decode_all),
+    "bool": _Kind("builtins", bool, bool),
+    "int": _Kind("builtins", str, int),  # As a number it would lose digits.
+    "float": _Kind("builtins", repr, float),
+    "bytes": _Kind("builtins", bytes.hex, bytes.fromhex),
+    "Decimal": _Kind("decimal", str, Decimal),
+    "Timestamp": _Kind("pandas", lambda t: t.isoformat(), lambda s: _pandas().Timestamp(s)),
+    "Timedelta": _Kind("pandas", str, lambda s: _pandas().Timedelta(s)),
+    "Period": _Kind(
+        "pandas",
+        lambda period: [str(period.ordinal), period.freqstr],
+        lambda s: _pandas().Period(ordinal=int(s[0]), freq=s[1]),
+    ),
+    "Interval": _Kind(
+        "pandas",
+        lambda interval: _encode_all((interval.left, interval.right, interval.closed)),
+        lambda s: _pandas().Interval(*_decode_all(s)),
+    ),
+    "datetime": _Kind("datetime", datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    "date": _Kind("datetime", datetime.date.isoformat, datetime.date.fromisoformat),
+    "time": _Kind("datetime", datetime.time.isoformat, datetime.time.fromisoformat),
+    "timedelta": _Kind(
+        "datetime", lambda t: [t.days, t.seconds, t.microseconds], lambda s: datetime.timedelta(*s)
+    ),
+    "datetime64": _Kind("numpy", str, np.datetime64),
+}
