@@ -106,7 +106,7 @@ def test_toys_stop_early_and_depend_on_their_number_alone(rng):
     long, short = search(*samples, rng=3), search(*samples, n_toys=5, rng=3)
     assert (long.toys >= long.statistic).sum() == 10
     assert long.toys[-1] >= long.statistic
-    assert long.p_value == 11 / (len(long.toys) + 1)
+    assert long.p_value == 10 / len(long.toys)
     assert_array_equal(long.toys[:5], short.toys)
 
 
