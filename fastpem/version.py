@@ -1,3 +1,3 @@
 """The version, for the build and for saved files."""
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"

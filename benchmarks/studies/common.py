@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import fastpem
+from fastpem.fitting.signal_fit import no_signal
 from fastpem.inference.comparison import Comparison
 
 
@@ -51,5 +52,5 @@ def best_significance(result):
 
 def p_value(samples, options, seed, n_toys=1000):
     """That of `fastpem.search`, without the time for the fits that only describe the signal."""
-    with mock.patch.object(Comparison, "signal", SimpleNamespace(n_signal=0, components=())):
+    with mock.patch.object(Comparison, "signal", no_signal(SimpleNamespace(variables=()))):
         return fastpem.search(*samples, **options, n_toys=n_toys, rng=seed).p_value

@@ -12,7 +12,7 @@ from fastpem.events.files import names_files
 from fastpem.events.ratios import Misreading, misreadings
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.sampling import Budget, read_like, read_samples
-from fastpem.events.tables import MemoryTable, Table, open_table
+from fastpem.events.tables import MemoryTable, Table, lists_tables, open_table
 
 VariationsLike: TypeAlias = Mapping[str, Any] | None
 
@@ -161,7 +161,7 @@ def _is_weights(given: Any, name: str, table: Table) -> bool:
     if isinstance(given, str):  # Else a path.
         return given in table.names or not set(given) & set("./*")
     is_series = isinstance(given, list) or getattr(given, "ndim", 0) == 1
-    if not is_series or names_files(given) or np.ndim(given) != 1:
+    if not is_series or names_files(given) or lists_tables(given) or np.ndim(given) != 1:
         return False
     if np.asarray(given[:1]).dtype.names:
         return False

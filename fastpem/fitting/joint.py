@@ -7,7 +7,9 @@ import numpy as np
 
 from fastpem.arrays import Floats, RandomSource
 from fastpem.events.columns import Variable
+from fastpem.events.reconciling import reconcile
 from fastpem.events.samples import WeightsLike
+from fastpem.events.sampling import read_values
 from fastpem.events.tables import EventsLike, open_table
 from fastpem.fitting.background import (
     Background,
@@ -31,7 +33,7 @@ from fastpem.fitting.selection import (
     models_from,
 )
 from fastpem.fitting.shrinkage import constraint_for
-from fastpem.fitting.signal import fit_signal
+from fastpem.fitting.signal import signal_over
 from fastpem.fitting.signal_fit import Estimate, SignalFit, no_signal, summarise
 from fastpem.kernels.layout import Events, Parameters
 from fastpem.model.forms import FULL, FormName, marginal
@@ -62,9 +64,10 @@ def fit_joint(
     """
     settings = Settings.checked(covariance, transform, penalty)
     generator = np.random.default_rng(rng)
-    sample = read_simulation(
-        simulation, variables, weights, generator, open_table(data, "the data")
-    )
+    observed = open_table(data, "the data")
+    sample = read_simulation(simulation, variables, weights, generator, observed)
+    samples = reconcile(sample, read_values(observed, sample))
+    sample, values = samples.simulation, samples.data
     counts = component_counts(n_background_components, len(sample.values))
     with progress_bar(progress, "Fitting both samples", "passes") as bar:
         # Given strengths act on the joint fit alone, so that they cannot hide its start.
@@ -72,14 +75,8 @@ def fit_joint(
         background = learn_background(
             sample, replace(settings, counts=counts, penalty=unshrunk), generator, bar.update
         )
-        values = background.read_data(data)
-        first = fit_signal(
-            data,
-            background,
-            n_signal_components,
-            covariance=covariance,
-            rng=generator,
-            progress=False,
+        first = signal_over(
+            background, samples, n_signal_components, settings.form, "auto", generator, False
         )
         if first.mixture is None:
             return first
@@ -91,11 +88,14 @@ def fit_joint(
         likelihood = TwoSamples(simulated, Events.plain(scores), background.mixture.n_components)
         alone = score_problem(simulated, settings.form, background.variables, bar.update)
         problem = _joint_problem(likelihood, alone)
-        start = _joint_start(likelihood, first, first.mixture, first.signal_probability(data))
+        start = _joint_start(
+            likelihood, first, first.mixture, first.scorer(first.proportion)(values)
+        )
         selection = _select(problem, start, first, penalty)
         fit = _background_fit(alone, likelihood, selection.model, background.variables)
         background = replace(background, fit=fit)
-        return _report(problem, likelihood, selection, background, values)
+        joint = _report(problem, likelihood, selection, background, values)
+        return replace(joint, adjustments=first.adjustments)
 
 
 def _joint_problem(likelihood: TwoSamples, simulated: Problem) -> Problem:

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from fastpem.arrays import Floats, Integers, RandomSource
+from fastpem.events.reconciling import Reconciled, reconcile
 from fastpem.events.tables import EventsLike
-from fastpem.fitting.background import Background, density_in
+from fastpem.fitting.background import Background, density_in, learn_background
 from fastpem.fitting.finder import Finder, blind_model
 from fastpem.fitting.frozen import FrozenFit
 from fastpem.fitting.judge import Judged
@@ -46,13 +48,30 @@ def fit_signal(
         )
     form = form_named(covariance)
     check_penalty(penalty, form)
-    values = background.read_data(data)
-    counts = component_counts(n_components, len(values))
+    samples = reconcile(background.require_events(), background.read_data(data))
     generator = np.random.default_rng(rng)
-    pool = pool_events(background.require_events(), values, UNKNOWN_RATE, generator)
-    model = blind_model(pool, background.settings, generator, progress)
-    finder = Finder(pool, model, form, penalty, generator)
-    return fit_excesses(finder, values, background, counts, form, penalty, generator, progress)
+    if samples.simulation is not background.simulation:
+        with progress_bar(progress, "Fitting the background", "passes") as bar:
+            background = learn_background(
+                samples.simulation, background.settings, generator, bar.update
+            )
+    return signal_over(background, samples, n_components, form, penalty, generator, progress)
+
+
+def signal_over(
+    background: Background,
+    samples: Reconciled,
+    n_components: ComponentChoice,
+    form: Form,
+    penalty: PenaltyChoice,
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> SignalFit:
+    counts = component_counts(n_components, len(samples.data))
+    pool = pool_events(samples.simulation, samples.data, UNKNOWN_RATE, rng)
+    finder = Finder(pool, blind_model(pool, background.settings, rng, progress), form, penalty, rng)
+    signal = fit_excesses(finder, samples.data, background, counts, form, penalty, rng, progress)
+    return replace(signal, adjustments=samples.with_wild(pool.partition.wild_rows))
 
 
 def fit_excesses(

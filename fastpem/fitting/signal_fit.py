@@ -1,6 +1,7 @@
 """The record of a fitted signal, in the user's units."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from scipy.special import expit, logit, ndtr
 
 from fastpem.arrays import Floats, Integers
 from fastpem.events.columns import Variable
+from fastpem.events.reconciling import Adjustments
 from fastpem.events.scoring import for_each_event
 from fastpem.events.tables import EventsLike
 from fastpem.fitting.background import Background
@@ -45,6 +47,7 @@ class SignalFit(Printable):
     mixture: Mixture | None
     reference: Mixture | None
     background: Background
+    adjustments: Adjustments = field(default_factory=Adjustments)
 
     def log_ratio(self, events: EventsLike) -> Floats:
         """ln(signal density / background density) of each event: (n,)."""
@@ -59,11 +62,14 @@ class SignalFit(Printable):
         """The places of the selected variables among the background's."""
         return np.array([*map(self.background.variables.index, self.selected_variables)], dtype=int)
 
+    def scorer(self, fraction: float | None) -> Callable[[Floats], Floats]:
+        """Chunks may be far away, so the function must not hold the background's events."""
+        transform = self.background.transform
+        return partial(_score, transform, self.columns, self.mixture, self.reference, fraction)
+
     def _for_each(self, fraction: float | None, events: EventsLike) -> Floats:
-        # Chunks may be far away, so the function must not hold the background's events.
-        transform, sample = self.background.transform, self.background.simulation
-        score = partial(_score, transform, self.columns, self.mixture, self.reference, fraction)
-        return for_each_event(score, events, sample.names, len(sample.variables))
+        sample = self.background.simulation
+        return for_each_event(self.scorer(fraction), events, sample.names, len(sample.variables))
 
 
 def _score(

@@ -119,13 +119,18 @@ def _distances(cells: Integers, centre: Integers) -> Floats:
     return distances
 
 
+def _margin(spacing: float, rest: float) -> float:
+    """The summed weight that goes with heavy events, out of that of the lighter `rest`."""
+    return min(_MARGIN * spacing, rest / 2)
+
+
 def _surroundings(cells: Integers, tame: Floats, row: int, weight: float) -> _Ball:
-    """The nearest events that together outweigh a wild one by the margin, and half at most."""
+    """The nearest events that together make up the margin of a wild one."""
     distances = _distances(cells, cells[:, row])
     order = distances.argsort()
-    inside = min(_MARGIN * weight, tame.sum() / 2)
+    inside = _margin(weight, tame.sum())
     n_inside = np.searchsorted(np.maximum.accumulate(tame[order].cumsum()), inside)
-    return _Ball(cells[:, row], distances[order[min(n_inside, len(order) - 1)]])
+    return _Ball(cells[:, row], distances[order.take(n_inside, mode="clip")])
 
 
 def _best_cut(cells: Integers, weights: Floats) -> tuple[int, int] | None:
@@ -155,7 +160,7 @@ def _best_cut(cells: Integers, weights: Floats) -> tuple[int, int] | None:
             heavy_side = typical[:, at].argmax()
             heavy, sums = powers[2, (row > cuts[at]) == heavy_side], shares[1, heavy_side]
             spacing = sums[at] * np.square(heavy / heavy.sum()).sum()
-            if len(clear := cuts[sums >= sums[at] + _MARGIN * spacing]):
+            if len(clear := cuts[sums >= sums[at] + _margin(spacing, 1 - sums[at])]):
                 best = variable, int(clear[np.abs(clear - cuts[at]).argmin()])
                 best_deviance = deviances[at]
     return best

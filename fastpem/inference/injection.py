@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpem.arrays import Flags, Floats, RandomSource
+from fastpem.events.reconciling import reconcile
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.tables import EventsLike
 from fastpem.fitting.background import Background
@@ -114,8 +115,10 @@ def _background_pool(result: SearchResult, simulation: Sample, rng: np.random.Ge
     """
     expectation = result.settings.expected_background
     n_events = max(round(expectation[0]), 2) if expectation else result.n_observed
+    drawn = result.background.sample(n_events, rng=rng)
+    simulation = reconcile(simulation, drawn).simulation
     rate = Rate.of(expectation, simulation.origin.effective_size)._replace(expected=n_events)
-    return pool_events(simulation, result.background.sample(n_events, rng=rng), rate, rng)
+    return pool_events(simulation, drawn, rate, rng)
 
 
 def _checked_yields(yields: ArrayLike, signal: Sample) -> Floats:

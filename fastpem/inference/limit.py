@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import xlog1py
 
 from fastpem.arrays import Floats, RandomSource
+from fastpem.events.reconciling import reconcile
 from fastpem.events.samples import Sample, WeightsLike, effective_weights
 from fastpem.events.tables import EventsLike
 from fastpem.events.variations import (
@@ -88,11 +89,12 @@ def upper_limit(
     expectation = result.settings.expected_background
     require_plausible(varied, has_rate=expectation is not None)
     values, planted = background.read_data(data), read_signal(background, signal, signal_weights)
-    if len(values) != result.n_observed:
+    if len(values) != (n_rows := result.n_observed + result.adjustments.observed_copies):
         raise ValueError(
-            f"The search had {result.n_observed:,} observed events, but `data` has "
+            f"The search had {n_rows:,} observed events, but `data` has "
             f"{len(values):,}. Pass the same data, or search these first."
         )
+    sample, values, varied, _ = reconcile(sample, values, varied)
     with progress_bar(progress, "Fitting the signal", "passes") as bar:
         bins_of, unseen = _binning(background, planted, generator, bar.update)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
+from fastpem.events.reconciling import Adjustments
 from fastpem.fitting.background import Background
 from fastpem.fitting.goodness import GoodnessOfFit
 from fastpem.fitting.signal_fit import SignalFit
@@ -71,6 +72,10 @@ class SearchResult(Printable):
     @property
     def background(self) -> Background:
         return self.signal.background
+
+    @property
+    def adjustments(self) -> Adjustments:
+        return self.signal.adjustments
 
     @property
     def goodness_of_fit(self) -> GoodnessOfFit:

@@ -1,6 +1,7 @@
 """`search`: is there an excess, where, in which variables, and how surprising is it?"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from fastpem.arrays import Floats, RandomSource
 from fastpem.events.columns import Variable
+from fastpem.events.reconciling import reconcile
 from fastpem.events.samples import WeightsLike, require_events
 from fastpem.events.sampling import Budget, read_values
 from fastpem.events.tables import EventsLike, open_table
@@ -112,6 +114,10 @@ def search(
         sample, varied = read_varied(table, chosen, weights, declared, budget_for(values))
     require_plausible(varied, has_rate=expectation is not None)
 
+    samples = reconcile(sample, values, varied)
+    fitted = fitted if samples.simulation is sample else None
+    sample, values, varied, _ = samples
+
     columns = {n: c for n, c in declared.items() if isinstance(c, str) and varied[n].reweights}
     settings = SearchSettings(covariance, penalty, expectation, columns)
     nominal = Comparison(sample, values, modelling, settings, seed, progress, fitted)
@@ -124,7 +130,9 @@ def search(
         *Toys.none(),
         seed,
         len(values),
-        best.signal,
+        replace(
+            best.signal, adjustments=samples.with_wild(nominal.finder.pool.partition.wild_rows)
+        ),
         settings,
         nominal_outcome,
         outcomes,

@@ -20,10 +20,22 @@ def from_version_1(kind: str, old: Content) -> Content:
     return _CHANGED[kind](old) if kind in _CHANGED else old
 
 
+def _background(old: Content) -> Content:
+    """Version 1 did not keep the rows of a thinned simulation, so its events count from 0."""
+    return {**old, "simulation": {**old["simulation"], "rows": []}}
+
+
 def _signal_fit(old: Content) -> Content:
     return {
         **old,
         "proportion": old["fraction"],
+        "background": _background(old["background"]),
+        "adjustments": {
+            "simulated_copies": 0,
+            "observed_copies": 0,
+            "precision": [],
+            "wild_weights": [],
+        },
     }
 
 
@@ -64,6 +76,7 @@ def _ceiling(significances: np.ndarray) -> float:
 
 
 _CHANGED: dict[str, Callable[[Content], Content]] = {
+    "Background": _background,
     "SignalFit": _signal_fit,
     "SearchResult": _search_result,
     "InjectionScan": _injection_scan,

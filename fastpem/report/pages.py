@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from fastpem.events.columns import Variable
+from fastpem.events.reconciling import Adjustments
 from fastpem.fitting.background import Background
 from fastpem.fitting.mixtures import MixtureFit
 from fastpem.fitting.signal_fit import Component, SignalFit
@@ -25,6 +26,7 @@ Row = tuple[str, str]
 def _search_page(result: SearchResult) -> Page:
     rows = _extrapolation_rows(result) + _signal_rows(result.signal, bump_label(result))
     rows.append(("data", f"{result.n_observed:,} events, {_expectation(result)}"))
+    rows += _adjustment_rows(result.adjustments)
     if result.variations:
         rows.append(("no variation", _effect(result.without_variations)))
     for name, effect in result.variations.items():
@@ -62,7 +64,8 @@ def _limit_page(limit: UpperLimit) -> Page:
 
 @page_of.register
 def _signal_page(signal: SignalFit) -> Page:
-    return Page("Signal fit, without a p-value", _signal_rows(signal, "signal"))
+    rows = _signal_rows(signal, "signal") + _adjustment_rows(signal.adjustments)
+    return Page("Signal fit, without a p-value", rows)
 
 
 @page_of.register
@@ -116,6 +119,23 @@ def _extrapolation_rows(result: SearchResult) -> list[Row]:
     if len(result.toys) < FEWEST_TOYS:
         return []
     return [("extrapolation", "withheld: the toys have no smooth tail to follow")]
+
+
+def _adjustment_rows(adjustments: Adjustments) -> list[Row]:
+    rows = []
+    if n_copies := adjustments.simulated_copies:
+        rows.append(
+            ("copies", f"{n_copies:,} simulated rows repeat others, and add to their weights")
+        )
+    if n_copies := adjustments.observed_copies:
+        rows.append(("copies", f"{n_copies:,} observed rows repeat others, and are not counted"))
+    if adjustments.precision:
+        grids = [f"{shown_name(name)} in {grid}" for name, grid in adjustments.precision.items()]
+        rows.append(("precision", f"differs between the samples; compared {_listed(grids)}"))
+    if adjustments.wild_weights:
+        shares = [f"row {row} ({share:.2%})" for row, share in adjustments.wild_weights.items()]
+        rows.append(("wild weights", f"little can be seen near simulated {_listed(shares)}"))
+    return rows
 
 
 def _expectation(result: SearchResult) -> str:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastpem.events.reconciling import Adjustments
 from fastpem.events.samples import Origin, Sample
 from fastpem.fitting.background import Background, Settings
 from fastpem.fitting.goodness import GoodnessOfFit
@@ -97,7 +98,9 @@ def _from_runs(runs: list[list[float]]) -> np.ndarray:
 
 def _without_events(background: Background) -> Background:
     sample = background.simulation
-    bare = replace(sample, values=sample.values[:0], weights=sample.weights[:0])
+    bare = replace(
+        sample, values=sample.values[:0], weights=sample.weights[:0], rows=sample.rows[:0]
+    )
     return replace(background, simulation=bare)
 
 
@@ -171,6 +174,7 @@ _BACKGROUND = _record(
         ),
         values=_PACKED,
         weights=_PACKED,
+        rows=Codec(_runs, _from_runs),
     ),
 )
 _SIGNAL_FIT = _record(
@@ -190,6 +194,13 @@ _SIGNAL_FIT = _record(
     mixture=_optional(_MIXTURE),
     reference=_optional(_MIXTURE),
     background=Codec(lambda whole: _BACKGROUND.encode(_without_events(whole)), _BACKGROUND.decode),
+    adjustments=_record(
+        Adjustments,
+        simulated_copies=_COUNT,
+        observed_copies=_COUNT,
+        precision=_by_name(_TEXT),
+        wild_weights=_by_name(_NUMBER),
+    ),
 )
 _OUTCOME = _record(
     Outcome, strength=_NUMBER, n_simulated=_NUMBER, statistic=_NUMBER, n_signal=_NUMBER

@@ -118,7 +118,7 @@ def test_sentinels_and_a_search_that_found_nothing(rng):
 def test_the_core_needs_no_extra():
     code = """
 import sys
-sys.modules.update(dict.fromkeys("matplotlib uproot pyarrow duckdb dask awkward pandas".split()))
+sys.modules.update(dict.fromkeys("matplotlib uproot pyarrow h5py dask awkward pandas".split()))
 import fastpem
 fastpem.Mixture([1], [[0]], [[[1]]]).logpdf([0.0])
 fastpem.plot

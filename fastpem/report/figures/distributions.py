@@ -10,6 +10,7 @@ from scipy.special import gammaincinv, xlogy
 
 from fastpem.arrays import Floats
 from fastpem.events.columns import Variable
+from fastpem.events.reconciling import reconcile
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.tables import EventsLike
 from fastpem.fitting.background import Background
@@ -52,7 +53,7 @@ class Samples:
     ) -> "Samples":
         signal = canvas.signal_of(result)
         background, values = signal.background, signal.background.read_data(data)
-        label, bump, total = "Simulation", "signal", float(len(values))
+        label, bump, total = "Simulation", "signal", 0.0
         sample = None
         if isinstance(result, SearchResult):
             bump, total = bump_label(result), (result.settings.expected_background or [total])[0]
@@ -63,9 +64,10 @@ class Samples:
         if sample is None:
             rng = np.random.default_rng(0)
             sample, _ = read_simulation_again(background, simulation, weights, {}, rng)
+        sample, values, *_ = reconcile(sample, values)
         if signal.proportion:
             total = signal.n_signal * (1 - signal.proportion) / signal.proportion
-        return cls(signal, sample, values, total, label, f"With the fitted {bump}")
+        return cls(signal, sample, values, total or len(values), label, f"With the fitted {bump}")
 
     @property
     def background(self) -> _Weighted:

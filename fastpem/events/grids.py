@@ -1,0 +1,105 @@
+"""The grid of values to which a variable was rounded: decimals, significant digits or bits."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpem.arrays import Flags, Floats, Integers
+
+MANY_VALUES = 16  # So many values do not lie on a grid by chance or by their meaning.
+
+_TESTED_VALUES = 128
+_MOST_SENTINELS = 2  # Among many values, so many need not lie on the grid.
+
+
+class Tally(NamedTuple):
+    """The distinct values of a column, in order, and how often each occurs."""
+
+    values: Floats
+    counts: Integers
+
+    @classmethod
+    def of(cls, column: Floats) -> "Tally":
+        ordered = np.sort(column)
+        is_new = ordered[1:] != ordered[:-1]
+        if is_new.all():  # The commonest case is spared the counting.
+            return cls(ordered, np.broadcast_to(1, len(ordered)))
+        starts = np.flatnonzero(np.append(True, is_new))
+        return cls(ordered[starts], np.diff(starts, append=len(ordered)))
+
+    @property
+    def telling(self) -> Floats:
+        """The values that show a grid: those that recur if they are many, and else all."""
+        recurring = self.values[self.counts > 1]
+        return recurring if len(recurring) >= MANY_VALUES else self.values
+
+
+class Grid(NamedTuple):
+    """Even steps from an origin or, with a `base`, a number of significant digits in that base."""
+
+    step: float = 0.0
+    origin: float = 0.0
+    base: int = 0
+    digits: int = 0
+
+    def __str__(self) -> str:
+        if not self.base:
+            return f"steps of {self.step:.6g}"
+        return f"{self.digits} significant {'bits' if self.base == 2 else 'digits'}"
+
+    def steps_at(self, values: Floats) -> Floats:
+        if not self.base:
+            return np.full(values.shape, self.step)
+        logarithm = np.log2 if self.base == 2 else np.log10
+        exponents = np.floor(logarithm(np.maximum(np.abs(values), 1e-200)))
+        return float(self.base) ** (exponents + 1 - self.digits)
+
+    def rounded(self, values: Floats, rounding: Callable[[Floats], Floats] = np.rint) -> Floats:
+        steps = self.steps_at(values)
+        return self.origin + rounding((values - self.origin) / steps) * steps
+
+    def holds(self, values: Floats) -> Flags:
+        """A value may have passed through float32 since it was rounded."""
+        steps = self.steps_at(values)
+        slack = 2.0**-23 * (np.abs(values) + abs(self.origin) + steps)
+        return np.abs(self.rounded(values) - values) <= np.minimum(slack, steps / 20)
+
+
+def grid_of(tally: Tally) -> Grid | None:
+    """The coarsest grid on which a column's values lie, if there is one."""
+    values = tally.telling
+    if len(values) < 2:
+        return None
+    tested = values[:: -(-len(values) // _TESTED_VALUES)]
+    most_off = min(len(values) // 8, _MOST_SENTINELS)
+
+    def fits(grid: Grid) -> bool:
+        return all(np.count_nonzero(~grid.holds(some)) <= most_off for some in (tested, values))
+
+    firsts = [next(filter(fits, family), None) for family in _families(values)]
+    return max(
+        filter(None, firsts),
+        key=lambda grid: np.log(grid.steps_at(tested[tested != 0])).sum().round(2),
+        default=None,
+    )
+
+
+def _families(values: Floats) -> Iterator[list[Grid]]:
+    """Each from coarse to fine."""
+    middle = values[len(values) // 4 : len(values) - len(values) // 4]  # Without sentinels.
+    gaps = np.diff(middle)
+    coarsest = int(np.log10(gaps.min()) + 100.01) - 100
+    yield [Grid(10.0**exponent) for exponent in range(coarsest, coarsest - 4, -1)]
+    yield [Grid(gaps.sum() / np.rint(gaps / gaps.min()).sum(), middle[0])]
+    ratio = (np.abs(middle[1:]) / gaps).max()
+    for base, most in ((10, 9), (2, 24)):
+        fewest = max(int(np.log(max(ratio, 1)) / np.log(base)), 1)
+        yield [Grid(base=base, digits=digits) for digits in range(fewest, most + 1)]
+
+
+def are_one_number(first: Floats, second: Floats) -> Flags:
+    """Whether two values differ only by float32, or by the last bits of float64."""
+    with np.errstate(over="ignore"):
+        by_float32 = (first.astype(np.float32) == second) | (second.astype(np.float32) == first)
+    return by_float32 | (np.abs(first - second) <= 1e-14 * np.abs(first))
