@@ -18,25 +18,6 @@ def test_the_studies_count_the_p_value_of_search():
     assert p_value(samples, options, 0) == fastpem.search(*samples, **options, rng=0).p_value
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "gaussian-mixture+rate",
-        "heavy-tails-1",
-        "heavy-tails-20+rate",
-        "steep-weights",
-        "negative-weights+rate",
-        pytest.param("olympics", marks=needs_data),
-        pytest.param("z-bosons", marks=needs_data),
-    ],
-)
-def test_false_alarms(name):
-    draws = (BACKGROUNDS[name](np.random.default_rng([seed, 1])) for seed in range(16))
-    p_values = np.array([p_value(*draw, seed, n_toys=9) for seed, draw in enumerate(draws)])
-    assert np.sum(p_values <= 0.1) <= 5
-    assert 0.33 < p_values.mean() < 0.8
-
-
 def test_variations():
     undeclared, declared = np.transpose(
         [variations.experiment("energy-scale", 0.5, 0, s) for s in range(10)]

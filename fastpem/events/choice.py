@@ -1,9 +1,22 @@
 """Which columns are the variables."""
 
+import re
 from collections.abc import Sequence
 
 from fastpem.events.columns import Variable, listed
 from fastpem.events.tables import FileTable, Table
+
+
+_IDENTIFIER = re.compile(
+    r"(?i)(run|event|evt|entry|row|index|id|lumi(nosity)?[_ ]?(block|section)?|ls|dsid|"
+    r"(mc)?[_ ]?channel[_ ]?number|unnamed: 0)[_ ]?(number|num|no|nr|id)?"
+)
+
+
+def identifiers(tables: Sequence[Table], names: Sequence[Variable]) -> tuple[Variable, ...]:
+    """Columns such as run and event numbers, in which two samples differ by construction."""
+    named = [name for name in names if isinstance(name, str) and _IDENTIFIER.fullmatch(name)]
+    return tuple(name for name in named if not any((t.column(name) % 1).any() for t in tables))
 
 
 def require_unweighted(data: Table, weight_column: Variable | None) -> None:

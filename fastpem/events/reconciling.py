@@ -23,6 +23,7 @@ class Adjustments:
     observed_copies: int = 0
     precision: dict[Variable, str] = field(default_factory=dict)
     wild_weights: dict[int, float] = field(default_factory=dict)
+    identifiers: tuple[Variable, ...] = ()
 
 
 class Reconciled(NamedTuple):
@@ -77,7 +78,9 @@ def reconcile(
 
     varied = {name: replace(v, sample=following(v)) for name, v in (variations or {}).items()}
     n_copies = len(simulation.values) - len(sample.values), n_observed - len(data)
-    return Reconciled(sample, data, varied, Adjustments(*n_copies, precision))
+    return Reconciled(
+        sample, data, varied, Adjustments(*n_copies, precision, {}, sample.origin.identifiers)
+    )
 
 
 def _merged(sample: Sample, firsts: Integers | None) -> Sample:

@@ -1,6 +1,6 @@
 """A weighted sample of events, ready to be fitted."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,6 +20,7 @@ class Origin(NamedTuple):
     effective_size: float = 0.0
     weight_column: str | None = None
     weight_sum: float | None = None  # If weights were given.
+    identifiers: tuple[Variable, ...] = ()  # Columns that were left out of the default variables.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,9 @@ class Sample:
     origin: Origin = Origin()  # noqa: RUF009 (it is immutable)
     # The user's row of each event. It is empty if the sample has them all.
     rows: Integers = field(default_factory=lambda: np.empty(0, dtype=np.int64))
+
+    def without(self, identifiers: tuple[Variable, ...]) -> "Sample":
+        return replace(self, origin=self.origin._replace(identifiers=identifiers))
 
     def rows_at(self, places: Integers) -> Integers:
         return self.rows[places] if len(self.rows) else places

@@ -8,7 +8,12 @@ from typing import Any, get_args
 import numpy as np
 
 from fastpem.arrays import Floats, Integers, RandomSource
-from fastpem.events.choice import choose_variables, require_unweighted, weight_column_of
+from fastpem.events.choice import (
+    choose_variables,
+    identifiers,
+    require_unweighted,
+    weight_column_of,
+)
 from fastpem.events.chunks import Weighting, require_reader
 from fastpem.events.columns import Variable
 from fastpem.events.samples import Sample, WeightsLike
@@ -155,16 +160,21 @@ def read_simulation(
     """As much of the simulation as a background keeps, in the variables shared with `others`."""
     table = open_table(simulation, "the simulation")
     require_reader(executor, table)
-    chosen = background_variables([table, *others], variables, weights)
+    chosen, left_out = background_variables([table, *others], variables, weights)
     budget = Budget.by_memory(len(chosen), rng, executor)
-    return read_samples(table, chosen, [Weighting(weights)], budget)[0]
+    return read_samples(table, chosen, [Weighting(weights)], budget)[0].without(left_out)
 
 
 def background_variables(
     tables: Sequence[Table], variables: Sequence[Variable] | None, *weights: object
-) -> tuple[Variable, ...]:
-    """The first table is the simulation, and the first weights are its nominal ones."""
+) -> tuple[tuple[Variable, ...], tuple[Variable, ...]]:
+    """The variables, and the identifiers that are left out of the default ones.
+
+    The first table is the simulation, and the first weights are its nominal ones.
+    """
     chosen = choose_variables(tables, variables, *weights)
+    left_out = identifiers(tables, chosen) if variables is None and len(chosen) > 1 else ()
+    chosen = tuple(name for name in chosen if name not in left_out) or chosen
     if (weight_column := weight_column_of(tables[0], weights[0])) not in chosen:
         for data in tables[1:]:
             require_unweighted(data, weight_column)
@@ -173,7 +183,7 @@ def background_variables(
             f"Found {len(chosen):,} variables, but a background takes at most {MOST_VARIABLES}. "
             "Check that events are rows and variables are columns, or choose with `variables=`."
         )
-    return chosen
+    return chosen, tuple(name for name in left_out if name not in chosen)
 
 
 def learn_background(

@@ -7,10 +7,11 @@ from fastpem.arrays import Floats, Integers
 FEW = 12  # So many events are too few to tell where a weight is common, and where it is absent.
 LIGHTEST = 1e-9  # Sums of the events' chances could not resolve less.
 
-_SPILL = 0.02  # The variance that events above a ceiling may add, as a share.
+_SPILL = 0.01  # The variance that events above a ceiling may add, as a share.
 _WILD = 5.0  # Times the heaviest weight that is not among the few heaviest.
 _STEEPEST_TAIL = 0.6  # A Pareto shape. From 1/2 on, weights have no variance.
 _CLIPPED_SIGMAS = 0.25
+_FARTHEST = 1000.0  # Times as many events as were simulated.
 
 
 def wild_among(weights: Floats) -> Integers:
@@ -31,17 +32,28 @@ def repeating_ceiling(weights: Floats) -> float:
     """
     if not len(weights) or weights.min() == weights.max():
         return float(weights.max(initial=0.0))
-    heaviest = np.sort(weights)[::-1]
-    largest = _expected_largest(heaviest[: FEW + 1])
-    heaviest = np.append(largest, heaviest.clip(max=largest))
+    largest = _expected_largest(weights)
+    heaviest = np.append(largest, np.sort(weights)[::-1].clip(max=largest))
     sums, squares = heaviest.cumsum(), (heaviest**2).cumsum()
     return float((squares / (sums + _SPILL * sums[-1])).max())
 
 
-def _expected_largest(heaviest: Floats) -> float:
-    """The mean weight beyond the last event, from Hill's fit of a Pareto tail to the heaviest."""
+def covering_ceiling(weights: Floats) -> float:
+    """The weight to thin positive events to, if none may be repeated."""
+    if len(weights) < 2:
+        return float(weights.max(initial=0.0))
+    return max(float(weights.max()), _expected_largest(weights))
+
+
+def _expected_largest(weights: Floats) -> float:
+    """From Hill's fit of a Pareto tail to the few heaviest events.
+
+    Where those carry all the variance, the tail is followed far beyond the last of them.
+    """
+    heaviest = np.sort(weights)[::-1][: FEW + 1]
     shape = min(np.log(heaviest[:-1] / heaviest[-1]).mean(), _STEEPEST_TAIL)
-    return float(heaviest[-1] * (len(heaviest) - 1) ** shape / (1 - shape))
+    share = np.square(heaviest).sum() / np.square(weights).sum()
+    return float(heaviest[-1] * ((len(heaviest) - 1) * _FARTHEST**share) ** shape)
 
 
 def clipping_ceiling(weights: Floats, n_expected: float) -> float:

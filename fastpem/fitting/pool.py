@@ -7,14 +7,14 @@ variables, for observed events too, and so are the odds that an event is data.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.events.samples import Sample, effective_weights
 from fastpem.events.sampling import EVEN_SHARE
-from fastpem.fitting.ceilings import LIGHTEST, clipping_ceiling, repeating_ceiling
+from fastpem.fitting.ceilings import LIGHTEST, clipping_ceiling, covering_ceiling, repeating_ceiling
 from fastpem.fitting.evening import evened
 from fastpem.fitting.rate import Rate
 from fastpem.fitting.strata import Strata, beyond_a_gap, stratify
@@ -166,7 +166,7 @@ def pool_events(simulation: Sample, data: Floats, rate: Rate, rng: np.random.Gen
     ceilings = [_ceilings(weights[rows], repeating_ceiling) for rows in members[:n_tame]]
     for rows, wild in zip(members[n_tame:], partition.wild_rows, strict=True):
         # The ball of a heavier event may have taken this one's own.
-        ceilings.append(_ceilings(weights[np.union1d(rows, wild)], partial(np.max, initial=0.0)))
+        ceilings.append(_ceilings(weights[np.union1d(rows, wild)], covering_ceiling))
     simulated_weights, data_weights = np.transpose(ceilings)
     # Surplus events are dropped, but light strata keep some: they show where little is expected.
     n_kept = max(_SIMULATED_PER_OBSERVED * len(data), _ALWAYS_SIMULATED)

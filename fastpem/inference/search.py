@@ -107,11 +107,14 @@ def search(
     else:
         fitted, table = None, open_table(simulation, "the simulation")
         other_weights = [weighting.given for weighting in reweightings(declared, table).values()]
-        chosen = background_variables([table, observed], variables, weights, *other_weights)
+        chosen, left_out = background_variables(
+            [table, observed], variables, weights, *other_weights
+        )
         names = None if table.is_by_position(chosen) else chosen
         values = observed.matrix(observed.matching(names, len(chosen)))
         require_events(len(values), observed.role)
         sample, varied = read_varied(table, chosen, weights, declared, budget_for(values))
+        sample = sample.without(left_out)
     require_plausible(varied, has_rate=expectation is not None)
 
     samples = reconcile(sample, values, varied)

@@ -22,7 +22,8 @@ def from_version_1(kind: str, old: Content) -> Content:
 
 def _background(old: Content) -> Content:
     """Version 1 did not keep the rows of a thinned simulation, so its events count from 0."""
-    return {**old, "simulation": {**old["simulation"], "rows": []}}
+    origin = {**old["simulation"]["origin"], "identifiers": []}
+    return {**old, "simulation": {**old["simulation"], "origin": origin, "rows": []}}
 
 
 def _signal_fit(old: Content) -> Content:
@@ -35,6 +36,7 @@ def _signal_fit(old: Content) -> Content:
             "observed_copies": 0,
             "precision": [],
             "wild_weights": [],
+            "identifiers": [],
         },
     }
 

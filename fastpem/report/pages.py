@@ -182,6 +182,8 @@ def _background_rows(background: Background) -> list[Row]:
     if not fit.converged:
         model += f", {_convergence(fit.converged, fit.n_iter)}"
     rows = [("variables", _names(background.variables)), ("simulation", f"{events}, {model}")]
+    if origin.identifiers:
+        rows.insert(1, ("left out", f"{_names(origin.identifiers)}, taken for identifiers"))
     goodness = background.goodness_of_fit
     if goodness.n_held_out:
         check = f"p = {goodness.p_value:.2g} on {goodness.n_held_out:,} held-out events"

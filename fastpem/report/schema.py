@@ -171,6 +171,7 @@ _BACKGROUND = _record(
             effective_size=_NUMBER,
             weight_column=_optional(_TEXT),
             weight_sum=_optional(_NUMBER),
+            identifiers=_NAMES,
         ),
         values=_PACKED,
         weights=_PACKED,
@@ -200,6 +201,7 @@ _SIGNAL_FIT = _record(
         observed_copies=_COUNT,
         precision=_by_name(_TEXT),
         wild_weights=_by_name(_NUMBER),
+        identifiers=_NAMES,
     ),
 )
 _OUTCOME = _record(

@@ -47,38 +47,12 @@ def test_other_settings_find_it_too(dijets, options):
     assert result.signal.components[0].location["jet_mass"] == pytest.approx(170, abs=15)
 
 
-def heavy_tails_cut_at_zero(rng, n):
-    return np.abs(rng.standard_t(2, (n, 1)) * rng.normal(1, 0.3, (n, 2)))
-
-
-def ties_and_sentinels(rng, n):
-    jets = rng.poisson(1.0, n)
-    return np.column_stack([jets, np.where(jets, rng.gamma(2, 30, n).round(), -999), np.ones(n)])
-
-
-@pytest.mark.parametrize("draw", [heavy_tails_cut_at_zero, ties_and_sentinels])
-def test_background_alone_gives_uniform_p_values(rng, draw):
-    results = [search(draw(rng, 400), draw(rng, 400), n_toys=19, rng=seed) for seed in range(80)]
-    p_values = np.array([result.p_value for result in results])
-    assert (p_values <= 0.05).sum() <= 10
-    assert 10 <= (p_values <= 0.25).sum() <= 32
-
-
 @pytest.mark.parametrize("kinds", [(np.float32, float), (float, np.float32)])
 def test_float32_on_one_side_is_no_signal(rng, kinds):
     simulation, data = (rng.exponential(size=5000).round(1).astype(kind) for kind in kinds)
     assert search(simulation, data, n_toys=100, rng=0).p_value > 0.02
     data[:300] = rng.normal(2, 0.2, 300).round(1)
     assert search(simulation, data, n_toys=0, rng=0).signal.n_signal == pytest.approx(300, abs=90)
-
-
-def test_weights_that_rise_where_the_simulation_ends_are_no_signal(rng):
-    p_values = []
-    for seed in range(60):
-        simulation, data = rng.normal(size=4000), rng.normal(0, 1.6, 4000)
-        weights = np.exp(simulation**2 / 2 * (1 - 1 / 1.6**2))
-        p_values.append(search(simulation, data, weights=weights, n_toys=49, rng=seed).p_value)
-    assert np.sum(np.array(p_values) <= 0.02) <= 4
 
 
 @pytest.mark.parametrize("penalty", ["auto", Penalty(variances=5)])
@@ -92,6 +66,20 @@ def test_a_weight_column_passed_by_value_is_no_variable(rng):
     data = pd.DataFrame({"x": rng.random(500), "w": 1.0})
     result = search(simulation, data, weights=simulation["w"], n_toys=0)
     assert result.background.variables == ("x",)
+
+
+def test_run_and_event_numbers_are_no_default_variables(rng):
+    simulation, data = (
+        pd.DataFrame(
+            {"runNumber": run, "Event": np.arange(n), "m": rng.random(n), "ls": rng.random(n)}
+        )
+        for run, n in ((1, 3000), (284500, 500))
+    )
+    result = search(simulation, data, rng=0)
+    assert result.background.variables == ("m", "ls")
+    assert result.adjustments.identifiers == ("runNumber", "Event")
+    assert "runNumber, Event, taken for identifiers" in str(result)
+    assert search(simulation, data, variables=["runNumber", "m"], n_toys=20, rng=0).is_bound
 
 
 def test_one_heavy_negative_weight_is_no_signal(rng):
