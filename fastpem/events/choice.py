@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from fastpem.events.columns import Variable, listed
 from fastpem.events.tables import FileTable, Table
 
-
 _IDENTIFIER = re.compile(
     r"(?i)(run|event|evt|entry|row|index|id|lumi(nosity)?[_ ]?(block|section)?|ls|dsid|"
     r"(mc)?[_ ]?channel[_ ]?number|unnamed: 0)[_ ]?(number|num|no|nr|id)?"
