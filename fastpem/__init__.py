@@ -5,19 +5,19 @@ from types import ModuleType
 
 import fastpem.report.pages  # noqa: F401 (registers how results print)
 from fastpem import datasets
+from fastpem.background.fit import Background, fit_background
 from fastpem.events.files import read_events
-from fastpem.fitting.background import Background, fit_background
-from fastpem.fitting.joint import fit_joint
-from fastpem.fitting.mixtures import MixtureFit, fit_mixture
-from fastpem.fitting.signal import fit_signal
-from fastpem.fitting.signal_fit import SignalFit
 from fastpem.inference.injection import InjectionScan, injection_scan
 from fastpem.inference.limit import UpperLimit, upper_limit
 from fastpem.inference.result import SearchResult, merge
 from fastpem.inference.search import Interrupted, search
+from fastpem.mixture.fit import MixtureFit, fit_mixture
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty
 from fastpem.report.saving import load, save
+from fastpem.signal.fit import fit_signal
+from fastpem.signal.joint import fit_joint
+from fastpem.signal.record import SignalFit
 from fastpem.version import __version__
 
 __all__ = [

@@ -12,12 +12,26 @@ from fastpem.__main__ import main
 from fastpem.commands.demo import demo
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["commands", "report", "inference", "fitting", "model", "events", "kernels"]
+LAYERS = [
+    "commands",
+    "report",
+    "inference",
+    "systematics",
+    "signal",
+    "bumps",
+    "permutation",
+    "background",
+    "mixture",
+    "em",
+    "model",
+    "events",
+    "kernels",
+]
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_run_one_way(layer):
-    forbidden = [f"fastpem.{higher}" for higher in LAYERS[: LAYERS.index(layer)]]
+    forbidden = [f"fastpem.{higher}." for higher in LAYERS[: LAYERS.index(layer)]]
     forbidden += ["numba", "llvmlite"] * (layer != "kernels")
     for path in (ROOT / "fastpem" / layer).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 from unittest import mock
 
 import fastpem
-from fastpem.fitting.signal_fit import no_signal
 from fastpem.inference.comparison import Comparison
+from fastpem.signal.record import no_signal
 
 
 def arguments(description, default_draws, choices=()):

@@ -13,7 +13,7 @@ import fastpem
 from benchmarks.peers.grid import passes
 from benchmarks.studies.common import print_row
 from benchmarks.suite.events import events_and_start
-from fastpem.kernels.lanes import WIDE, fill_wide, fma, total
+from fastpem.kernels.compiler.lanes import WIDE, fill_wide, fma, total
 
 N_ROUNDS = 30_000_000
 

@@ -24,7 +24,7 @@ from fastpem.events.tables import (
     is_dask,
 )
 from fastpem.extras import require
-from fastpem.kernels.threads import one_thread
+from fastpem.kernels.compiler.threads import one_thread
 
 Result = TypeVar("Result")
 

@@ -6,16 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from fastpem.arrays import Floats
+from fastpem.background.fit import Background, Settings, learn_background
+from fastpem.bumps.search import Finder, blind_model
+from fastpem.em.rate import Rate
 from fastpem.events.samples import Sample
-from fastpem.fitting.background import Background, Settings, learn_background
-from fastpem.fitting.finder import Finder, blind_model
-from fastpem.fitting.pool import pool_events
-from fastpem.fitting.rate import Rate
-from fastpem.fitting.signal import fit_excesses
-from fastpem.fitting.signal_fit import SignalFit
 from fastpem.inference.result import SearchSettings
 from fastpem.model.forms import form_named
+from fastpem.permutation.pool import pool_events
 from fastpem.progress import progress_bar
+from fastpem.signal.fit import fit_excesses
+from fastpem.signal.record import SignalFit
 
 BACKGROUND, POOL, SIGNAL, TOYS, MORPH, THINNING = range(6)
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from fastpem.arrays import Floats
 from fastpem.events.samples import Sample
-from fastpem.events.variations import Variation
 from fastpem.inference.comparison import Comparison
+from fastpem.systematics.variations import Variation
 from fastpem.version import __version__
 
 

@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpem.arrays import Flags, Floats, RandomSource
-from fastpem.events.reconciling import reconcile
+from fastpem.background.fit import Background
+from fastpem.bumps.search import Finder, blind_model
+from fastpem.em.rate import Rate
+from fastpem.events.matching.reconcile import reconcile
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.tables import EventsLike
-from fastpem.fitting.background import Background
-from fastpem.fitting.finder import Finder, blind_model
-from fastpem.fitting.pool import Pool, Splits, pool_events
-from fastpem.fitting.rate import Rate
 from fastpem.inference.inputs import read_signal, read_simulation_again
 from fastpem.inference.result import SearchResult, require_result
 from fastpem.inference.running import ToyRun
@@ -21,6 +20,7 @@ from fastpem.inference.search import whole_number
 from fastpem.inference.tail import Tail, extrapolate, fit_tail, log_labellings
 from fastpem.inference.toys import ENOUGH_EXCEEDANCES, p_value, reaches, significance
 from fastpem.model.forms import form_named
+from fastpem.permutation.pool import Pool, Splits, pool_events
 from fastpem.printing import Printable
 from fastpem.progress import progress_bar
 

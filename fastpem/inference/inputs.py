@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from fastpem.background.fit import Background
 from fastpem.events.chunks import Weighting
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.sampling import Budget, read_like
 from fastpem.events.tables import EventsLike, open_table
-from fastpem.events.variations import Variation, read_varied, vary_sample
-from fastpem.fitting.background import Background
+from fastpem.systematics.variations import Variation, read_varied, vary_sample
 
 
 def read_simulation_again(

@@ -8,24 +8,25 @@ import numpy as np
 from scipy.special import xlog1py
 
 from fastpem.arrays import Floats, RandomSource
-from fastpem.events.reconciling import reconcile
+from fastpem.background.fit import Background, fit_scores
+from fastpem.blas import serial_blas
+from fastpem.events.matching.reconcile import reconcile
 from fastpem.events.samples import Sample, WeightsLike, effective_weights
 from fastpem.events.tables import EventsLike
-from fastpem.events.variations import (
-    Variation,
-    VariationsLike,
-    checked_variations,
-    rate_range,
-    require_plausible,
-)
-from fastpem.fitting.background import Background, fit_scores
-from fastpem.fitting.blas import serial_blas
-from fastpem.fitting.morphing import Morpher
-from fastpem.fitting.nuisances import NuisanceFit
 from fastpem.inference.inputs import read_signal, read_simulation_again
 from fastpem.inference.result import SearchResult, require_result
 from fastpem.printing import Printable
 from fastpem.progress import OnPass, progress_bar
+from fastpem.systematics.morphing import Morpher
+from fastpem.systematics.nuisances import NuisanceFit
+from fastpem.systematics.variations import (
+    Variation,
+    VariationsLike,
+    checked_variations,
+    following,
+    rate_range,
+    require_plausible,
+)
 
 CONFIDENCE = 0.95
 
@@ -94,7 +95,8 @@ def upper_limit(
             f"The search had {n_rows:,} observed events, but `data` has "
             f"{len(values):,}. Pass the same data, or search these first."
         )
-    sample, values, varied, _ = reconcile(sample, values, varied)
+    samples = reconcile(sample, values)
+    sample, values, varied = samples.simulation, samples.data, following(varied, samples)
     with progress_bar(progress, "Fitting the signal", "passes") as bar:
         bins_of, unseen = _binning(background, planted, generator, bar.update)
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.events.reconciling import Adjustments
-from fastpem.fitting.background import Background
-from fastpem.fitting.goodness import GoodnessOfFit
-from fastpem.fitting.signal_fit import SignalFit
+from fastpem.background.fit import Background
+from fastpem.background.goodness_of_fit import GoodnessOfFit
+from fastpem.events.matching.reconcile import Adjustments
 from fastpem.inference.tail import Extrapolation, Tail, extrapolate, fit_tail, log_labellings
 from fastpem.inference.toys import Toys, p_value, reaches, significance
 from fastpem.model.forms import FormName
 from fastpem.model.penalty import PenaltyChoice
 from fastpem.printing import Printable
+from fastpem.signal.record import SignalFit
 
 
 @dataclass(frozen=True)

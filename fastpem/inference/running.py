@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from fastpem.bumps.search import Finder
 from fastpem.events.chunks import is_client, sending_events, unchanged
-from fastpem.fitting.finder import Finder
 from fastpem.inference.toys import ENOUGH_EXCEEDANCES, Toys, make_toys, reaches
-from fastpem.kernels.threads import one_thread
+from fastpem.kernels.compiler.threads import one_thread
 from fastpem.progress import progress_bar
 
 _LABELS_AT_ONCE = 2**22

@@ -8,31 +8,32 @@ from typing import Any
 import numpy as np
 
 from fastpem.arrays import Floats, RandomSource
+from fastpem.background.fit import Background, Settings, background_variables
+from fastpem.em.rate import ExpectedLike, checked_expectation
 from fastpem.events.columns import Variable
-from fastpem.events.reconciling import reconcile
+from fastpem.events.matching.reconcile import reconcile
 from fastpem.events.samples import WeightsLike, require_events
 from fastpem.events.sampling import Budget, read_values
 from fastpem.events.tables import EventsLike, open_table
-from fastpem.events.variations import (
+from fastpem.inference.comparison import THINNING, TOYS, Comparison, stream
+from fastpem.inference.fingerprint import fingerprint
+from fastpem.inference.result import SearchResult, SearchSettings
+from fastpem.inference.running import ToyRun, require_executor
+from fastpem.inference.toys import Toys
+from fastpem.inference.variations import compare_varied, outcome_of
+from fastpem.interrupts import one_interrupt
+from fastpem.model.forms import FormName
+from fastpem.model.penalty import PenaltyChoice
+from fastpem.model.transform import TransformName
+from fastpem.systematics.variations import (
     VariationsLike,
     checked_variations,
+    following,
     read_varied,
     require_plausible,
     reweightings,
     vary_sample,
 )
-from fastpem.fitting.background import Background, Settings, background_variables
-from fastpem.fitting.rate import ExpectedLike, checked_expectation
-from fastpem.inference.comparison import THINNING, TOYS, Comparison, stream
-from fastpem.inference.fingerprint import fingerprint
-from fastpem.inference.result import SearchResult, SearchSettings
-from fastpem.inference.running import ToyRun, require_executor
-from fastpem.inference.systematics import compare_varied, outcome_of
-from fastpem.inference.toys import Toys
-from fastpem.interrupts import one_interrupt
-from fastpem.model.forms import FormName
-from fastpem.model.penalty import PenaltyChoice
-from fastpem.model.transform import TransformName
 
 MOST_TOYS = 10**9
 
@@ -117,9 +118,9 @@ def search(
         sample = sample.without(left_out)
     require_plausible(varied, has_rate=expectation is not None)
 
-    samples = reconcile(sample, values, varied)
+    samples = reconcile(sample, values)
     fitted = fitted if samples.simulation is sample else None
-    sample, values, varied, _ = samples
+    sample, values, varied = samples.simulation, samples.data, following(varied, samples)
 
     columns = {n: c for n, c in declared.items() if isinstance(c, str) and varied[n].reweights}
     settings = SearchSettings(covariance, penalty, expectation, columns)

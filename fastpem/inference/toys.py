@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from fastpem.arrays import Floats, Integers
-from fastpem.fitting.finder import Finder
-from fastpem.fitting.pool import Splits
+from fastpem.bumps.search import Finder
+from fastpem.permutation.pool import Splits
 
 ENOUGH_EXCEEDANCES = 10  # Toys stop once so many have reached the data (Besag and Clifford).
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastpem.arrays import Floats
-from fastpem.kernels.elementary import log, sine_and_cosine
-from fastpem.kernels.jit import cold_allocating, helper
-from fastpem.kernels.lanes import LANES, fma, load, load_four, sqrt, store
-from fastpem.kernels.threads import Queue, ThreadedKernel, spread
+from fastpem.kernels.compiler.elementary import log, sine_and_cosine
+from fastpem.kernels.compiler.jit import cold_allocating, helper
+from fastpem.kernels.compiler.lanes import LANES, fma, load, load_four, sqrt, store
+from fastpem.kernels.compiler.threads import Queue, ThreadedKernel, spread
 
 _BLOCK_EVENTS = 1024
 _PAIRS = 8  # Uniform numbers pair up with those this far on, whatever the CPU's vectors.

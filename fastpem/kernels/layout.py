@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.kernels.jit import cold_allocating, helper
+from fastpem.kernels.compiler.jit import cold_allocating, helper
 
 ABSENT = np.empty(0)  # Stands for unit weights, or for no frozen background.
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.kernels.jit import cold
-from fastpem.kernels.threads import Queue, ThreadedKernel, spread
+from fastpem.kernels.compiler.jit import cold
+from fastpem.kernels.compiler.threads import Queue, ThreadedKernel, spread
 
 _BLOCK = 256
 

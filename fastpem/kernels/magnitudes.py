@@ -3,11 +3,11 @@
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.kernels.jit import cold_allocating
-from fastpem.kernels.lanes import WIDE, fill_wide, fma, load_wide, store, where_greater
+from fastpem.kernels.compiler.jit import cold_allocating
+from fastpem.kernels.compiler.lanes import WIDE, fill_wide, fma, load_wide, store, where_greater
+from fastpem.kernels.compiler.threads import Queue, ThreadedKernel, spread
+from fastpem.kernels.em.tiles import load_tile
 from fastpem.kernels.layout import Events, aligned_rows
-from fastpem.kernels.threads import Queue, ThreadedKernel, spread
-from fastpem.kernels.tiles import load_tile
 
 _N_BLOCKS = 16
 _TILE_VALUES = 2048

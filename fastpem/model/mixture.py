@@ -13,8 +13,8 @@ from fastpem.arrays import Floats, Integers, RandomSource
 from fastpem.events.columns import Variable
 from fastpem.events.scoring import for_each_event
 from fastpem.events.tables import EventsLike
-from fastpem.kernels import passes
 from fastpem.kernels.draws import draw_events
+from fastpem.kernels.em import passes
 from fastpem.kernels.layout import Events, Parameters
 from fastpem.model.forms import Form, full_matrices, simplest_form
 

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers
+from fastpem.kernels.em.matrices import floored
 from fastpem.kernels.layout import Parameters
-from fastpem.kernels.matrices import floored
 from fastpem.model.forms import Form, marginal
 
 _AT_FLOOR = 1.01  # Rounding blurs an eigenvalue that is ten orders below the largest.

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from fastpem.background.fit import Background
 from fastpem.events.columns import Variable
-from fastpem.events.reconciling import Adjustments
-from fastpem.fitting.background import Background
-from fastpem.fitting.mixtures import MixtureFit
-from fastpem.fitting.signal_fit import Component, SignalFit
+from fastpem.events.matching.reconcile import Adjustments
 from fastpem.inference.injection import EVIDENCE, InjectionScan
 from fastpem.inference.limit import UpperLimit
 from fastpem.inference.result import Effect, SearchResult
 from fastpem.inference.tail import FEWEST_TOYS
 from fastpem.inference.toys import ENOUGH_EXCEEDANCES
+from fastpem.mixture.fit import MixtureFit
 from fastpem.printing import Page, page_of
+from fastpem.signal.record import Component, SignalFit
 
 _NOTEWORTHY = 0.05
 _POOR_FIT = 0.01

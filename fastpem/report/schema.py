@@ -12,21 +12,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastpem.events.reconciling import Adjustments
+from fastpem.background.fit import Background, Settings
+from fastpem.background.goodness_of_fit import GoodnessOfFit
+from fastpem.events.matching.reconcile import Adjustments
 from fastpem.events.samples import Origin, Sample
-from fastpem.fitting.background import Background, Settings
-from fastpem.fitting.goodness import GoodnessOfFit
-from fastpem.fitting.mixtures import MixtureFit
-from fastpem.fitting.problem import Candidate
-from fastpem.fitting.signal_fit import Component, SignalFit
 from fastpem.inference.injection import InjectionScan
 from fastpem.inference.limit import UpperLimit
 from fastpem.inference.result import Outcome, SearchResult, SearchSettings
+from fastpem.mixture.fit import MixtureFit
+from fastpem.mixture.problem import Candidate
 from fastpem.model.forms import form_named
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty
 from fastpem.model.transform import NormalScores, Standardization, Transform
 from fastpem.report.names import decode_name, encode_name
+from fastpem.signal.record import Component, SignalFit
 
 
 class Codec(NamedTuple):

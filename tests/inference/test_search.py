@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 from fastpem import Penalty, datasets, fit_background, search
-from fastpem.fitting import judge
+from fastpem.bumps import local_fit
 
 
 @pytest.fixture(scope="module")
@@ -145,7 +145,7 @@ def test_a_cluster_beyond_the_simulation_is_seen(rng, place):
 
 
 def test_a_failed_toy_is_reported_and_counts_against_the_discovery(rng, monkeypatch):
-    samples, original, calls = bump(rng, 80), judge.Judge._judge, []
+    samples, original, calls = bump(rng, 80), local_fit.Judge._judge, []
 
     def break_one_toy(self, bumps, windows, splits):
         if len(splits.labels) > 1 and not calls:
@@ -154,7 +154,7 @@ def test_a_failed_toy_is_reported_and_counts_against_the_discovery(rng, monkeypa
         with np.errstate(all="ignore"):
             return original(self, bumps, windows, splits)
 
-    monkeypatch.setattr(judge.Judge, "_judge", break_one_toy)
+    monkeypatch.setattr(local_fit.Judge, "_judge", break_one_toy)
     result = search(*samples, n_toys=30, rng=0)
     assert (result.n_failed_toys, result.p_value, result.is_bound) == (1, 2 / 31, False)
     assert "FAILED TOYS" in str(result)
@@ -193,5 +193,5 @@ def test_bad_options_are_refused(rng):
 def test_toys_do_not_depend_on_how_many_windows_are_held_at_once(monkeypatch):
     samples = datasets.dijets(2000, 500, 0, rng=0)[:2]
     together = search(*samples, n_toys=8, first_toy=0, rng=0)
-    monkeypatch.setattr(judge, "_VALUES_AT_ONCE", 500)
+    monkeypatch.setattr(local_fit, "_VALUES_AT_ONCE", 500)
     assert_array_equal(search(*samples, n_toys=8, first_toy=0, rng=0).toys, together.toys)

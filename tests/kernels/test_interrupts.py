@@ -8,7 +8,7 @@ import pytest
 from numba.core import event, serialize
 
 import fastpem
-from fastpem.kernels.jit import Kernel
+from fastpem.kernels.compiler.jit import Kernel
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM]
 

@@ -5,12 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastpem.fitting.em import Stopping, run_em
-from fastpem.fitting.likelihood import OneSample
-from fastpem.fitting.maximise import Floor
-from fastpem.kernels import elementary, lanes, passes
+from fastpem.em.constraints import Floor
+from fastpem.em.likelihood import OneSample
+from fastpem.em.loop import Stopping, run_em
+from fastpem.kernels.compiler import elementary, lanes
+from fastpem.kernels.em import passes
+from fastpem.kernels.em.matrices import floored
 from fastpem.kernels.layout import Events, Parameters
-from fastpem.kernels.matrices import floored
 from fastpem.model.forms import form_named, full_matrices
 from tests import reference
 

@@ -89,7 +89,7 @@ def test_the_vector_width_of_avx512_on_the_plainest_cpu(tmp_path):
             from tests import reference
             rng = np.random.default_rng(0)
             events = rng.normal(size=(1001, 5))
-            print(fastpem.kernels.lanes.LANES)
+            print(fastpem.kernels.compiler.lanes.LANES)
             for form in ("full", "diag", "tied"):
                 start = reference.random_mixture(rng, 3, 5, form)
                 options = {"covariance": form, "tol": 0, "max_iter": 1}
@@ -113,7 +113,7 @@ def test_only_a_process_that_compiles_says_so(tmp_path):
     code = """
         import sys, numpy as np
         from fastpem.kernels.lookup import count_up_to
-        from fastpem.kernels.matrices import floored
+        from fastpem.kernels.em.matrices import floored
         sys.stderr = sys.stdout
         count_up_to(np.ones(1), np.ones(1)), floored(np.ones((1, 1, 1, 1)), np.ones((1, 1)))
     """

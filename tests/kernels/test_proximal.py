@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize, minimize_scalar
 
 from fastpem import Penalty
-from fastpem.fitting.maximise import Floor
-from fastpem.fitting.shrinkage import Shrinkage
+from fastpem.em.constraints import Floor
+from fastpem.em.shrinkage import Shrinkage
 from fastpem.kernels.layout import Parameters
 from fastpem.model.forms import form_named, full_matrices
 from fastpem.model.structure import Structure

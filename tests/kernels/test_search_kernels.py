@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.stats import binom
 
-from fastpem.kernels.contrast import contrast
-from fastpem.kernels.cuts import add_cuts
-from fastpem.kernels.scan import Grid, best_boxes
-from fastpem.kernels.windows import Gathered, gather_windows, window_sizes
+from fastpem.kernels.bumps.cuts import add_cuts
+from fastpem.kernels.bumps.deviance import contrast
+from fastpem.kernels.bumps.scan import Grid, best_boxes
+from fastpem.kernels.bumps.windows import Gathered, gather_windows, window_sizes
 
 
 @pytest.mark.parametrize("n", [11, 64, 4096, 5003])

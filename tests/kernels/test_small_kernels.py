@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastpem.kernels import elementary, lanes
+from fastpem.kernels.compiler import elementary, lanes
 from fastpem.kernels.layout import Events
 from fastpem.kernels.lookup import count_up_to
 from fastpem.kernels.magnitudes import largest_squares

@@ -7,7 +7,7 @@ from matplotlib.axis import Axis
 
 from fastpem.arrays import Floats
 from fastpem.events.columns import Variable
-from fastpem.fitting.signal_fit import SignalFit
+from fastpem.signal.record import SignalFit
 
 _GLANCE = 100_000
 _FEWEST_TO_BIN = 20

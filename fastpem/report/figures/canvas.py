@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastpem.events.columns import Variable, require_name
-from fastpem.fitting.signal_fit import SignalFit
 from fastpem.inference.result import SearchResult
+from fastpem.signal.record import SignalFit
 
 SIMULATION, SIGNAL = "#5790fc", "#e42536"  # Told apart with any colour vision.
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}

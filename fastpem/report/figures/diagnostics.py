@@ -6,14 +6,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from fastpem.fitting.background import Background
-from fastpem.fitting.mixtures import MixtureFit
-from fastpem.fitting.signal_fit import SignalFit
+from fastpem.background.fit import Background
 from fastpem.inference.injection import EVIDENCE, InjectionScan
 from fastpem.inference.result import SearchResult, require_result
+from fastpem.mixture.fit import MixtureFit
 from fastpem.report.figures import canvas
 from fastpem.report.figures.canvas import LEGEND, SIGNAL, SIMULATION
 from fastpem.report.pages import counted
+from fastpem.signal.record import SignalFit
 
 _MOST_STEPS = 2000
 _MOST_PATHS = 6

@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike
 from scipy.special import gammaincinv, xlogy
 
 from fastpem.arrays import Floats
+from fastpem.background.fit import Background
 from fastpem.events.columns import Variable
-from fastpem.events.reconciling import reconcile
+from fastpem.events.matching.reconcile import reconcile
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.tables import EventsLike
-from fastpem.fitting.background import Background
-from fastpem.fitting.signal_fit import SignalFit
 from fastpem.inference.inputs import read_simulation_again
 from fastpem.inference.result import SearchResult
 from fastpem.report.figures import canvas
@@ -22,6 +21,7 @@ from fastpem.report.figures.binning import Binning
 from fastpem.report.figures.canvas import AS_TEXT, LEGEND, SIGNAL, SIMULATION
 from fastpem.report.figures.focus import Focus, drawn_signal, log_ratio_in
 from fastpem.report.pages import bump_label, counted, shown_name
+from fastpem.signal.record import SignalFit
 
 _MOST_BINS = 60
 _ONE_SIGMA = 0.158655  # The probability beyond it.

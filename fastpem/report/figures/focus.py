@@ -4,8 +4,8 @@ import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.events.columns import Variable
-from fastpem.fitting.signal_fit import SignalFit
 from fastpem.report.pages import shown_name
+from fastpem.signal.record import SignalFit
 
 _SIGNAL_DRAWS = 50_000
 _EFFICIENCY = 0.8

@@ -2,9 +2,9 @@
 
 from matplotlib.figure import Figure
 
+from fastpem.background.fit import Background
 from fastpem.events.samples import WeightsLike
 from fastpem.events.tables import EventsLike
-from fastpem.fitting.background import Background
 from fastpem.inference.result import SearchResult, require_result
 from fastpem.printing import page_of
 from fastpem.report.figures import canvas

@@ -11,13 +11,13 @@ from scipy.special import ndtri
 from fastpem.arrays import Floats
 from fastpem.events.columns import Variable, listed
 from fastpem.events.tables import EventsLike
-from fastpem.fitting.signal_fit import SignalFit
 from fastpem.inference.result import SearchResult
 from fastpem.report.figures import canvas
 from fastpem.report.figures.binning import Binning
 from fastpem.report.figures.canvas import AS_TEXT, LEGEND, SIGNAL
 from fastpem.report.figures.focus import Focus
 from fastpem.report.pages import shown_name
+from fastpem.signal.record import SignalFit
 
 _CONTOURS = {0.68: "solid", 0.95: "dashed"}
 _MOST_DOTS = 3000

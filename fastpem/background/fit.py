@@ -1,0 +1,285 @@
+"""`fit_background`: a transform and a mixture that describe simulated events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, get_args
+
+import numpy as np
+
+from fastpem.arrays import Floats, Integers, RandomSource
+from fastpem.background.goodness_of_fit import UNCHECKED, GoodnessOfFit, goodness_of_fit, hold_out
+from fastpem.background.independence import structured_variables
+from fastpem.em.likelihood import OneSample
+from fastpem.em.loop import Stopping
+from fastpem.events.choice import (
+    choose_variables,
+    identifiers,
+    require_unweighted,
+    weight_column_of,
+)
+from fastpem.events.chunks import Weighting, require_reader
+from fastpem.events.columns import Variable
+from fastpem.events.samples import Sample, WeightsLike
+from fastpem.events.sampling import Budget, read_samples, read_values
+from fastpem.events.scoring import for_each_event
+from fastpem.events.spread import mean_and_deviation, robust_spread
+from fastpem.events.subsamples import subsample
+from fastpem.events.tables import EventsLike, Table, open_table
+from fastpem.kernels.layout import Events
+from fastpem.mixture.choose_count import ComponentChoice, climb, component_counts, finish
+from fastpem.mixture.fit import MixtureFit
+from fastpem.mixture.problem import Problem
+from fastpem.mixture.ranking import best_model
+from fastpem.model.forms import Form, FormName, form_named
+from fastpem.model.mixture import Mixture
+from fastpem.model.penalty import Penalty, PenaltyChoice, check_penalty
+from fastpem.model.transform import NormalScores, Standardization, Transform, TransformName
+from fastpem.printing import Printable
+from fastpem.progress import OnPass, progress_bar
+
+MOST_VARIABLES = 128  # The search scans every pair.
+
+_FLOOR = 1e-6
+_SELECTION_EVENTS = 65_536
+# These bound the memory for scores. A mixture gains little from more.
+_FITTED_EVENTS = 2**18
+_FITTED_VALUES = 2**22
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a background is modelled."""
+
+    counts: list[int] | None
+    form: Form
+    transform: TransformName
+    penalty: PenaltyChoice
+
+    @classmethod
+    def checked(
+        cls, covariance: str, transform: TransformName, penalty: PenaltyChoice
+    ) -> "Settings":
+        form = form_named(covariance)
+        check_penalty(penalty, form)
+        if transform not in get_args(TransformName):
+            raise ValueError(
+                f'`transform` must be "normal_scores" or "standardize", not {transform!r}.'
+            )
+        return cls(None, form, transform, penalty)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Background(Printable):
+    """The density of simulated events: a mixture of their transformed variables.
+
+    It keeps the events too, or a fair share of very many, since a search measures an excess
+    against them.
+    """
+
+    fit: MixtureFit  # Of the transformed variables.
+    transform: Transform
+    settings: Settings
+    goodness_of_fit: GoodnessOfFit
+    simulation: Sample
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.simulation.variables
+
+    @property
+    def mixture(self) -> Mixture:
+        return self.fit.mixture
+
+    @property
+    def n_fitted(self) -> float:
+        """About how many effective events the mixture has seen."""
+        return min(self.simulation.origin.effective_size, _most_fitted(self.simulation))
+
+    def logpdf(self, events: EventsLike) -> Floats:
+        """The log-density in the user's units: (n,). A tied value counts by its probability."""
+        density = partial(_log_density, self.transform, self.mixture)
+        return for_each_event(density, events, self.simulation.names, len(self.variables))
+
+    def sample(self, n_events: int, *, rng: RandomSource = None) -> Floats:
+        """Draw events in the user's units: (n_events, p)."""
+        return self.transform.inverse(self.mixture.sample(n_events, rng=rng))
+
+    def read_data(self, data: EventsLike) -> Floats:
+        """This background's variables from any table, checked: (n, p)."""
+        return read_values(open_table(data, "the data"), self.simulation)
+
+    def require_events(self) -> Sample:
+        if not len(self.simulation.values):
+            raise ValueError(
+                "This background was saved as part of a result, and so without its events. Pass "
+                "the simulation in its place, or save the Background on its own."
+            )
+        return self.simulation
+
+
+def _log_density(transform: Transform, mixture: Mixture, values: Floats) -> Floats:
+    return mixture.log_density(transform.forward(values)) + transform.log_jacobian(values)
+
+
+def fit_background(
+    simulation: EventsLike,
+    n_components: ComponentChoice = None,
+    *,
+    variables: Sequence[Variable] | None = None,
+    weights: WeightsLike = None,
+    covariance: FormName = "full",
+    transform: TransformName = "normal_scores",
+    penalty: PenaltyChoice = "auto",
+    executor: Any = None,
+    rng: RandomSource = None,
+    progress: bool | None = None,
+) -> Background:
+    """Learn a transform from simulated events, and fit a mixture to the transformed variables.
+
+    `penalty="auto"` removes from the mixture the variables that need none: those that the
+    transform has made independent and N(0, 1). A Dask client as `executor` reads files on its
+    workers.
+    """
+    settings = Settings.checked(covariance, transform, penalty)
+    generator = np.random.default_rng(rng)
+    sample = read_simulation(simulation, variables, weights, generator, executor=executor)
+    settings = replace(settings, counts=component_counts(n_components, len(sample.values)))
+    with progress_bar(progress, "Fitting the background", "passes") as bar:
+        return learn_background(sample, settings, generator, bar.update)
+
+
+def read_simulation(
+    simulation: EventsLike,
+    variables: Sequence[Variable] | None,
+    weights: WeightsLike,
+    rng: np.random.Generator,
+    *others: Table,
+    executor: Any = None,
+) -> Sample:
+    """As much of the simulation as a background keeps, in the variables shared with `others`."""
+    table = open_table(simulation, "the simulation")
+    require_reader(executor, table)
+    chosen, left_out = background_variables([table, *others], variables, weights)
+    budget = Budget.by_memory(len(chosen), rng, executor)
+    return read_samples(table, chosen, [Weighting(weights)], budget)[0].without(left_out)
+
+
+def background_variables(
+    tables: Sequence[Table], variables: Sequence[Variable] | None, *weights: object
+) -> tuple[tuple[Variable, ...], tuple[Variable, ...]]:
+    """The variables, and the identifiers that are left out of the default ones.
+
+    The first table is the simulation, and the first weights are its nominal ones.
+    """
+    chosen = choose_variables(tables, variables, *weights)
+    left_out = identifiers(tables, chosen) if variables is None and len(chosen) > 1 else ()
+    chosen = tuple(name for name in chosen if name not in left_out) or chosen
+    if (weight_column := weight_column_of(tables[0], weights[0])) not in chosen:
+        for data in tables[1:]:
+            require_unweighted(data, weight_column)
+    if len(chosen) > MOST_VARIABLES:
+        raise ValueError(
+            f"Found {len(chosen):,} variables, but a background takes at most {MOST_VARIABLES}. "
+            "Check that events are rows and variables are columns, or choose with `variables=`."
+        )
+    return chosen, tuple(name for name in left_out if name not in chosen)
+
+
+def learn_background(
+    sample: Sample,
+    settings: Settings,
+    rng: np.random.Generator,
+    on_pass: OnPass,
+    *,
+    checked: bool = True,
+) -> Background:
+    """If `checked`, some events are held out for the goodness of fit until the last step."""
+    fitted = _fitted_part(sample, rng)
+    transform = _learn_transform(fitted, settings)
+    fit, goodness = fit_scores(fitted, transform, settings, rng, on_pass, checked)
+    return Background(fit, transform, settings, goodness, sample)
+
+
+def density_in(
+    background: Background, columns: Integers, rng: np.random.Generator, on_pass: OnPass
+) -> Mixture:
+    """The background's mixture in some of the transformed variables.
+
+    BIC affords a mixture of many variables few components, so its marginal can be crude. Unless
+    the user chose the model, it is fitted anew in these variables alone.
+    """
+    settings, names = background.settings, tuple(background.variables[j] for j in columns)
+    chosen_by_user = settings.counts is not None or isinstance(settings.penalty, Penalty)
+    if chosen_by_user or set(background.fit.selected_variables) <= set(names):
+        return background.mixture.marginal(columns)
+    fitted = _fitted_part(background.simulation, rng)
+    fitted = replace(fitted, values=fitted.values.take(columns, axis=1), variables=names)
+    transform = background.transform.on_columns(columns)
+    return fit_scores(fitted, transform, settings, rng, on_pass)[0].mixture
+
+
+def _most_fitted(sample: Sample) -> int:
+    return min(max(_SELECTION_EVENTS, _FITTED_VALUES // len(sample.variables)), _FITTED_EVENTS)
+
+
+def _fitted_part(sample: Sample, rng: np.random.Generator) -> Sample:
+    part = subsample(Events.plain(sample.values, sample.weights), _most_fitted(sample), rng)
+    return replace(sample, values=part.values, weights=part.weights)
+
+
+def fit_scores(
+    sample: Sample,
+    transform: Transform,
+    settings: Settings,
+    rng: np.random.Generator,
+    on_pass: OnPass,
+    checked: bool = False,
+) -> tuple[MixtureFit, GoodnessOfFit]:
+    scores = Events.plain(transform.forward(sample.values, rng), sample.weights)
+    seen, held = hold_out(scores, max(settings.counts or [1]), rng) if checked else (scores, None)
+    few = subsample(seen, _SELECTION_EVENTS, rng)
+    kept = np.arange(len(sample.variables))
+    if settings.penalty == "auto":
+        structured = np.flatnonzero(structured_variables(few))
+        kept = structured if len(structured) or settings.counts in (None, [1]) else kept
+    strengths = settings.penalty if isinstance(settings.penalty, Penalty) else None
+    problem = score_problem(few, settings.form, sample.variables, on_pass)
+    models = climb(problem, few, settings.counts, strengths, rng, kept=kept, thorough=False)
+    goodness = UNCHECKED
+    if held is not None:
+        rough = Mixture.from_parameters(best_model(models).parameters)
+        goodness = goodness_of_fit(rough, few, held, sample.variables, rng)
+    if few is not scores:
+        problem = score_problem(scores, settings.form, sample.variables, on_pass)
+    selection = finish(problem, models, problem.rough._replace(max_iter=400))
+    if few is not scores:  # BICs compare only on the same events.
+        selection = selection._replace(candidates=tuple(model.candidate for model in models))
+    mixture = Mixture.from_parameters(selection.model.parameters)
+    return MixtureFit.of(selection, mixture, sample.variables), goodness
+
+
+def score_problem(
+    scores: Events, form: Form, variables: tuple[Variable, ...], on_pass: OnPass
+) -> Problem:
+    """The problem of fitting a mixture to transformed variables."""
+    size = scores.total_weight
+    weights = scores.weights if len(scores.weights) else np.ones(len(scores.values))
+    spread = robust_spread(Sample(scores.values, np.abs(scores.weights), variables, False))
+    return Problem(
+        OneSample(scores),
+        form,
+        size,
+        _FLOOR * spread.scale**2,
+        spread.resolution,
+        mean_squares=np.einsum("n,np,np->p", weights, scores.values, scores.values) / size,
+        # Only the density is used, and it settles long before overlapping components do.
+        rough=Stopping(max_iter=100, tol=max(1.0, 1e-4 * size)),
+        on_pass=on_pass,
+    )
+
+
+def _learn_transform(sample: Sample, settings: Settings) -> Transform:
+    if settings.transform == "standardize":
+        return Transform(tuple(map(Standardization, *mean_and_deviation(sample))))
+    return Transform(tuple(NormalScores.learn(x, sample.weights) for x in sample.values.T))

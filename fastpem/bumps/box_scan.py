@@ -1,0 +1,204 @@
+"""Starts for signal fits: boxes that hold an excess, in one to five variables."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from fastpem.arrays import Flags, Floats, Integers, rows_of
+from fastpem.bumps.batches import Bumps, best_of_each
+from fastpem.kernels.bumps.cuts import add_cuts
+from fastpem.kernels.bumps.scan import Grid, best_boxes
+from fastpem.kernels.em import passes
+from fastpem.kernels.layout import Events
+from fastpem.kernels.lookup import count_up_to
+from fastpem.model.mixture import Mixture
+from fastpem.permutation.pool import Splits
+
+_FINE_CELLS = 4096
+_LEAST_ROOM = 16.0  # In expected events: a well simulated tail gets cells even if it expects none.
+_CHEAP_PAIR_CELLS, _MOST_PAIR_CELLS = 2**13, 2**21  # Over all pairs.
+_WIDTHS_PER_BOX = 2.8  # The box that best shows a Gaussian over a flat background.
+_NARROWEST = 1e-4
+_NARROWNESS_COST = 1.0  # Per e-fold of a box's area: there are more small boxes than large ones.
+
+_MOST_SEEDS = 1024
+_MOST_SEED_EVENTS = 2**27  # Seeds times pooled events.
+_LARGEST_SEED = 0.012  # Its share of the events, if its variables were independent.
+_MOST_CUTS = 3
+_CLASS_LEVELS = np.array([0, 1, 2, 4, 6, 8, 10, 12, 14, 15, 16]) / 16
+_CLASS_SPANS = np.array(
+    [
+        (first, end)
+        for first, end in itertools.combinations(range(len(_CLASS_LEVELS)), 2)
+        if 1 / 8 <= _CLASS_LEVELS[end] - _CLASS_LEVELS[first] <= 5 / 8
+    ]
+)
+
+_N_STARTS = (6, 8, 24, 24, 24)  # For each split, by the number of variables from 1 on.
+
+
+class _Boxes(NamedTuple):
+    splits: Integers  # (boxes,)
+    variables: Integers  # (boxes, d)
+    spans: Integers  # (boxes, d, 2): the first and the end fine cell
+    merits: Floats
+    excesses: Floats
+
+    def best(self, n_best: int) -> "_Boxes":
+        rows = best_of_each(self.splits, self.merits, n_best)
+        return _Boxes(*rows_of(self, rows))
+
+
+class Scanner:
+    """The pool in cells that are even in the data's normal scores, which resolves tails too."""
+
+    def __init__(self, scores: Floats, chances: Floats, model: Mixture) -> None:
+        self._model = model
+        n_events, p = scores.shape
+        self._chances, self._expected_total = chances, chances.sum()
+        reach = -ndtri(max(0.5 / n_events, 0.125 / max(self._expected_total, 1)))
+        self._levels = ndtr(np.linspace(-reach, reach, _FINE_CELLS + 1))  # The edges' quantiles.
+        weights = np.maximum(chances, _LEAST_ROOM / n_events)
+        self.edges = np.array([_quantiles(column, weights, self._levels) for column in scores.T])
+        self.edges[:, 0], self.edges[:, -1] = np.transpose([(z.min(), z.max()) for z in scores.T])
+        self.cells = np.array([self.cell_of(j, scores[:, j]) for j in range(p)], dtype=np.uint16)
+        self._class_edges = np.searchsorted(self._levels, _CLASS_LEVELS).clip(max=_FINE_CELLS)
+        class_of_cell = np.arange(len(_CLASS_LEVELS) - 1).repeat(np.diff(self._class_edges))
+        self._classes = class_of_cell.astype(np.uint8)[self.cells.T].copy()
+        self._n_seeds = int(
+            min(self._expected_total / 64, _MOST_SEEDS, _MOST_SEED_EVENTS / n_events)
+        ) * (p > 2)
+
+        singles = np.arange(p).repeat(2).reshape(p, 2)
+        n_cells = _power_of_two(min(4 * self._expected_total, _FINE_CELLS))
+        self._grids = {1: self._grid(singles, n_cells, 1, chances)}
+        if p > 1:
+            pairs = np.array(list(itertools.combinations(range(p), 2)))
+            affordable = max(self._expected_total / 4, _CHEAP_PAIR_CELLS / len(pairs))
+            most = min(affordable, 8 * self._expected_total, _MOST_PAIR_CELLS / len(pairs), 64**2)
+            n_cells = _power_of_two(np.sqrt(most))
+            self._grids[2] = self._grid(pairs, n_cells, n_cells, chances)
+
+    def cell_of(self, variable: int, scores: Floats) -> Integers:
+        return count_up_to(self.edges[variable, 1:-1], scores)
+
+    def starts(self, splits: Splits, scales: Floats) -> list[Bumps]:
+        """Bumps on the best boxes of each split: one batch for each number of variables.
+
+        A split's background is its number of data events times its entry in `scales`.
+        """
+        labels, n_data = splits.labels, splits.n_data
+        scales = scales * n_data / self._expected_total
+        singles = self._scan(self._grids[1], 1, labels, scales, _N_STARTS[0])
+        found = [singles]
+        if 2 in self._grids:
+            pairs = self._scan(self._grids[2], 2, labels, scales, max(_N_STARTS[1], self._n_seeds))
+            found += [pairs, *self._with_cuts(pairs, labels)]
+        return [
+            self._bumps(boxes.best(n), n_data) for boxes, n in zip(found, _N_STARTS, strict=False)
+        ]
+
+    def _scan(self, grid: Grid, d: int, labels: Flags, scales: Floats, n_boxes: int) -> _Boxes:
+        per_view = max(2, -(-n_boxes // len(grid.views)))
+        table = best_boxes(grid, labels, scales, per_view, _NARROWNESS_COST)
+        splits, views, _ = np.nonzero(table[..., 0] > -np.inf)
+        table = table[table[..., 0] > -np.inf]
+        fine_per_cell = _FINE_CELLS // (grid.expected.shape[1] - 1)
+        spans = table[:, 2:].reshape(-1, 2, 2)[:, :d].astype(np.int64) * fine_per_cell
+        return _Boxes(splits, grid.views[views, :d], spans, table[:, 0], table[:, 1])
+
+    def _with_cuts(self, pairs: _Boxes, labels: Flags) -> Iterator[_Boxes]:
+        """Boxes in three variables and more, grown from the small boxes among `pairs`."""
+        shares = np.diff(self._levels[pairs.spans]).prod(axis=(1, 2))
+        small = pairs._replace(merits=np.where(shares < _LARGEST_SEED, pairs.merits, -np.inf))
+        boxes = small.best(self._n_seeds)
+        depth = min(len(self.cells) - 2, _MOST_CUTS)
+        if not len(boxes.splits) or not depth:
+            return
+        cuts = add_cuts(
+            self.cells,
+            self._classes,
+            _CLASS_SPANS,
+            self._chances,
+            labels,
+            boxes.splits,
+            boxes.variables,
+            boxes.spans - np.arange(2),
+            depth,
+        )
+        for step in range(depth):
+            variables, spans = cuts.choices[:, step].T
+            boxes = _Boxes(
+                boxes.splits,
+                np.column_stack([boxes.variables, variables]),
+                np.hstack([boxes.spans, self._class_edges[_CLASS_SPANS[spans]][:, None]]),
+                cuts.merits[:, step],
+                cuts.excesses[:, step],
+            )
+            yield boxes
+
+    def _bumps(self, boxes: _Boxes, n_data: Integers) -> Bumps:
+        """Gaussians about as wide as the events in the boxes are spread."""
+        start, end = self._levels[boxes.spans[..., :1]], self._levels[boxes.spans[..., 1:]]
+        places = np.interp(
+            start + (end - start) * [0.1, 0.5, 0.9], self._levels, range(_FINE_CELLS + 1)
+        )
+        cells = np.minimum(places.astype(np.intp), _FINE_CELLS - 1)
+        below, above = (self.edges[boxes.variables[..., None], cells + side] for side in range(2))
+        low, middle, high = np.moveaxis(below + (places - cells) * (above - below), -1, 0)
+        widths = np.maximum((high - low) / (0.8 * _WIDTHS_PER_BOX), _NARROWEST)
+        fractions = np.minimum(boxes.excesses / n_data[boxes.splits], 0.9)
+        return Bumps.uncorrelated(boxes.splits, boxes.variables, fractions, middle, widths)
+
+    def _grid(self, views: Integers, n_rows: int, n_columns: int, chances: Floats) -> Grid:
+        cells = self.cells // np.uint16(_FINE_CELLS // n_rows)
+        tables = np.zeros((3, len(views), n_rows + 1, n_columns + 1))
+        variances = chances * (1 - chances)
+        for view, (first, second) in enumerate(views):
+            flat = cells[first].astype(np.intp) * n_columns + cells[second] * (n_columns > 1)
+            for table, weights in zip(tables[:2], (chances, variances), strict=True):
+                counts = np.bincount(flat, weights, n_rows * n_columns)
+                table[view, 1:, 1:] = counts.reshape(n_rows, n_columns)
+        expected = tables[0, :, 1:, 1:]
+        tables[2, :, 1:, 1:] = self._modelled(views, expected) if n_columns > 1 else expected
+        tables = tables.cumsum(axis=2).cumsum(axis=3)
+        return Grid(cells, views, _spans(n_rows), _spans(n_columns), *tables)
+
+    def _modelled(self, pairs: Integers, expected: Floats) -> Floats:
+        """The model's density at the cells' centres, scaled to the pool's margins."""
+        step = _FINE_CELLS // expected.shape[1]
+        centres = self.edges[:, step // 2 :: step]
+        points = np.empty((*expected.shape, 2))
+        points[..., 0], points[..., 1] = centres[pairs[:, 0], :, None], centres[pairs[:, 1], None]
+        ranges = (np.arange(len(pairs))[:, None] + (0, 1)) * expected[0].size
+        events = Events.plain(points.reshape(-1, 2))
+        log_density = passes.log_density(events, self._model.marginals(pairs), ranges)
+        counts = np.exp(log_density.clip(min=-100)).reshape(expected.shape)
+        for axis in (1, 2) * 4:
+            margins = counts.sum(axis, keepdims=True).clip(min=1e-200)
+            counts *= expected.sum(axis, keepdims=True) / margins
+        return counts
+
+
+def _quantiles(values: Floats, weights: Floats, levels: Floats) -> Floats:
+    if weights.min() == weights.max():  # A plain sort is much faster.
+        return np.interp(levels * len(values), np.arange(len(values)) + 0.5, np.sort(values))
+    order = values.argsort()
+    middles = weights[order].cumsum() - weights[order] / 2
+    return np.interp(levels * weights.sum(), middles, values[order])
+
+
+def _power_of_two(limit: float) -> int:
+    return 2 ** max(4, int(np.log2(limit)))
+
+
+def _spans(n_cells: int) -> Integers:
+    """Runs of 1, 2, 4 ... cells, up to half of all, that overlap their neighbours by half."""
+    spans = []
+    for length in (2**power for power in range(max(1, n_cells.bit_length() - 1))):
+        first = np.arange(0, n_cells - length + 1, max(1, length // 2))
+        spans.append(np.column_stack([first, first + length]))
+    return np.concatenate(spans)

@@ -1,0 +1,1 @@
+"""What differs between two samples only by how they were stored: copies and precision."""

@@ -1,0 +1,143 @@
+"""Brings two samples of a variable to one precision.
+
+Else the values to which one was rounded would be spikes that the other lacks.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpem.arrays import Floats, Integers
+from fastpem.events.matching.grids import MANY_VALUES, Grid, Tally, are_one_number, grid_of
+from fastpem.kernels.lookup import count_up_to
+
+_CLOSE = 0.01  # Of a value, and of the gaps to the next values. Eight bits come this close.
+_CLEAR = 5.0  # Standard deviations.
+_BETTER = 4.0  # In the square of the largest pull.
+_GLANCE = 2**14  # Events that are enough to tell how many lie on a grid.
+_GOLDEN = 0.6180339887498949
+
+
+class _Way(NamedTuple):
+    rounding: Callable[[Floats], Floats]
+    loss: Callable[[Floats, Floats], Floats]  # In steps, from a uniform number and the value.
+
+
+_WAYS = [
+    _Way(np.rint, lambda uniform, values: uniform - 0.5),
+    _Way(np.trunc, np.copysign),
+    _Way(np.floor, lambda uniform, values: uniform),
+]
+
+
+class Rounding(NamedTuple):
+    """How two samples of a variable come to lie on the coarser one's grid."""
+
+    grid: Grid
+    finer: list[Grid | None]  # By sample: another grid on which it lies now.
+    sentinels: Floats  # Values off the grid that both samples have.
+
+    def applied(self, columns: list[Floats], shares: list[Floats]) -> list[Floats]:
+        """Values may have been cut off and not rounded, which shows as a shift of half a step."""
+        trials = [
+            [self._moved(values, old, way) for values, old in zip(columns, self.finer, strict=True)]
+            for way in _WAYS
+        ]
+        misfits = [_largest_misfit(both, shares) for both in trials]
+        misfits[0] -= _BETTER
+        return trials[int(np.argmin(misfits))]
+
+    def _moved(self, values: Floats, old: Grid | None, way: _Way) -> Floats:
+        """Values on an `old` grid first spread over their step, or the new would fill unevenly."""
+        new = self.grid
+        if old is None:
+            moved = np.where(new.holds(values), values, new.rounded(values, way.rounding))
+        else:
+            uniform = np.empty(len(values))  # Equal values follow one another, so spread evenly.
+            uniform[values.argsort(kind="stable")] = (np.arange(len(values)) * _GOLDEN + 0.5) % 1
+            steps = np.minimum(old.steps_at(values), new.steps_at(values))
+            moved = new.rounded(values + way.loss(uniform, values) * steps, way.rounding)
+        return np.where(np.isin(values, self.sentinels), values, new.rounded(moved))
+
+
+def respelled(column: Floats, own: Tally, other: Tally) -> Floats | None:
+    """The `column`, with the other sample's spelling of each tied value that the two share.
+
+    Two spellings, such as 0.1 in float32 and in float64, lie far closer than any other values, and
+    each sample has only its own. None if there are no such values.
+    """
+    mine, theirs = np.hstack([_twins(own, other), _twins(other, own)[::-1]])
+    # The log of the chance that two different values would each fall into one sample alone.
+    share = len(column) / (len(column) + other.counts.sum())
+    log_chance = own.counts[mine] * np.log(share) + other.counts[theirs] * np.log1p(-share)
+    old, new = own.values[mine], other.values[theirs]
+    slack = np.maximum(
+        _CLOSE * np.abs(new), 1e-14 * np.abs(own.values).max()
+    )  # Zero has twins too.
+    is_close = np.abs(old - new) < slack
+    is_same = are_one_number(old, new) | (is_close & (2 * log_chance < -(_CLEAR**2)))
+    if not is_same.any():
+        return None
+    spellings = own.values.copy()
+    spellings[mine[is_same]] = new[is_same]
+    return spellings[count_up_to(own.values, column) - 1]
+
+
+def _twins(first: Tally, second: Tally) -> Integers:
+    """(2, pairs): the places of each recurring value of the `first`, and of a value of the `second`
+    that is not the same, but far closer than any other of either."""
+    places = np.flatnonzero(first.counts > 1)
+    values = first.values[places]
+    own, other = (np.pad(t.values, 2, constant_values=(-np.inf, np.inf)) for t in (first, second))
+    above = np.searchsorted(other, values)
+    nearest = above - (values - other[above - 1] < other[above] - values)
+    neighbours = [own[places + 1], own[places + 3], other[nearest - 1], other[nearest + 1]]
+    distances = np.abs(other[nearest] - values)
+    is_twin = (distances > 0) & (distances < _CLOSE * np.abs(neighbours - values).min(axis=0))
+    return np.array([places, nearest - 2])[:, is_twin]
+
+
+def coarser_rounding(columns: list[Floats], tallies: list[Tally]) -> Rounding | None:
+    """The rounding that only one of two samples has had, if any."""
+    grids = [grid_of(tally) for tally in tallies]
+    found = [
+        (np.log(grid.steps_at(tallies[side].telling)).mean(), side, grid)
+        for side, grid in enumerate(grids)
+        if grid and _is_foreign(grid, tallies[side], columns[side], columns[1 - side])
+    ]
+    if not found:
+        return None
+    _, side, grid = max(found)
+    grids[side] = None
+    other = tallies[1 - side]
+    sentinels = np.intersect1d(tallies[side].telling, other.values[other.counts > 1])
+    return Rounding(grid, grids, sentinels[~grid.holds(sentinels)])
+
+
+def _is_foreign(grid: Grid, tally: Tally, own: Floats, other: Floats) -> bool:
+    """Whether clearly more of one sample lies on its grid than of the other.
+
+    A signal may differ from the few values of a flag or a count, and must not be rounded to them.
+    """
+    sentinels = tally.telling[~grid.holds(tally.telling)]
+    glances = [values[:: 1 + len(values) // _GLANCE] for values in (own, other)]
+    strays = [x[~grid.holds(x) & ~np.isin(x, sentinels)] for x in glances]
+    counts, sizes = (np.array([*map(len, both)]) for both in (strays, glances))
+    pooled, difference = counts.sum() / sizes.sum(), np.diff(counts / sizes)[0]
+    if difference <= _CLEAR * np.sqrt(pooled * (1 - pooled) * (1 / sizes).sum()):
+        return False
+    is_mostly_off = difference >= 0.5 and len(np.unique(strays[1])) >= MANY_VALUES
+    return bool(len(tally.telling) >= MANY_VALUES or is_mostly_off)
+
+
+def _largest_misfit(columns: list[Floats], shares: list[Floats]) -> float:
+    """The largest squared pull between two samples, over runs of 1, 2, 4 ... distinct values."""
+    _, cells = np.unique(np.concatenate(columns), return_inverse=True)
+    signed = np.append(shares[0], -shares[1])
+    sums, variances = (np.append(0, np.bincount(cells, w).cumsum()) for w in (signed, signed**2))
+    one_event = max(np.square(own).sum() for own in shares)
+    return max(
+        ((sums[n:] - sums[:-n]) ** 2 / (variances[n:] - variances[:-n] + one_event**2)).max()
+        for n in 2 ** np.arange((len(sums) - 1).bit_length())
+    )

@@ -1,0 +1,100 @@
+"""Takes out of two samples what differs only by how they were stored: copies and precision."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpem.arrays import Floats, Integers
+from fastpem.events.columns import Variable
+from fastpem.events.matching.copies import originals
+from fastpem.events.matching.grids import Tally
+from fastpem.events.matching.precision import coarser_rounding, respelled
+from fastpem.events.samples import Sample, effective_weights
+
+
+@dataclass(frozen=True)
+class Adjustments:
+    """Where the input had to be interpreted. The reference page describes each field."""
+
+    simulated_copies: int = 0
+    observed_copies: int = 0
+    precision: dict[Variable, str] = field(default_factory=dict)
+    wild_weights: dict[int, float] = field(default_factory=dict)
+    identifiers: tuple[Variable, ...] = ()
+
+
+class Reconciled(NamedTuple):
+    simulation: Sample
+    data: Floats
+    adjustments: Adjustments
+    originals: Integers | None  # For each event of the given simulation, the first of its copies.
+
+    def reweighted(self, sample: Sample) -> Sample:
+        """The same changes to the given simulation under other weights."""
+        return replace(_merged(sample, self.originals), values=self.simulation.values)
+
+    def with_wild(self, places: list[int]) -> Adjustments:
+        """The adjustments, and the user's rows and shares of these simulated events."""
+        rows = self.simulation.rows_at(np.array(places, dtype=int)).tolist()
+        wild = dict(zip(rows[::-1], self.simulation.shares[places[::-1]].tolist(), strict=True))
+        return replace(self.adjustments, wild_weights=wild)
+
+
+def reconcile(simulation: Sample, data: Floats) -> Reconciled:
+    """What needs no change is returned as the very same object. Nothing here is random."""
+    sample, n_observed, simulated = simulation, len(data), None
+    precision: dict[Variable, str] = {}
+    roundings = {}
+    n_tied = 0
+    for j, name in enumerate(simulation.variables):
+        tallies = [Tally.of(values[:, j]) for values in (simulation.values, data)]
+        if sum(len(tally.values) for tally in tallies) == len(simulation.values) + len(data):
+            continue
+        n_tied += 1
+        if rounding := coarser_rounding([simulation.values[:, j], data[:, j]], tallies):
+            roundings[j], precision[name] = rounding, str(rounding.grid)
+        elif (spelled := respelled(data[:, j], *tallies[::-1])) is not None:
+            data, precision[name] = _with_column(data, j, spelled), "the digits of the simulation"
+
+    # Copies go before rounding, which would make other events equal too.
+    if n_tied == data.shape[1]:
+        simulated = originals(simulation.values, data, _equal_shares(data))
+        sample = _merged(simulation, simulated)
+        if (observed := originals(data, sample.values, sample.shares)) is not None:
+            data = data[np.unique(observed)]
+
+    for j, rounding in roundings.items():
+        first, second = rounding.applied(
+            [sample.values[:, j], data[:, j]], [sample.shares, _equal_shares(data)]
+        )
+        sample = replace(sample, values=_with_column(sample.values, j, first))
+        data = _with_column(data, j, second)
+
+    n_copies = len(simulation.values) - len(sample.values), n_observed - len(data)
+    adjustments = Adjustments(*n_copies, precision, {}, sample.origin.identifiers)
+    return Reconciled(sample, data, adjustments, simulated)
+
+
+def _merged(sample: Sample, firsts: Integers | None) -> Sample:
+    """Copies as one event of their summed weight."""
+    if firsts is None:
+        return sample
+    kept, events = np.unique(firsts, return_inverse=True)
+    weights = effective_weights(np.bincount(events, sample.all_weights).astype(float))
+    merged = replace(sample, values=sample.values[kept], weights=weights, rows=sample.rows_at(kept))
+    # The sample may be only some of the simulation, so the copies add to the noise of the whole.
+    noise = 1 / sample.origin.effective_size + 1 / merged.effective_size - 1 / sample.effective_size
+    size = 1 / noise if noise > 0 else merged.effective_size
+    return replace(merged, origin=sample.origin._replace(effective_size=size))
+
+
+def _equal_shares(values: Floats) -> Floats:
+    return np.full(len(values), 1 / len(values))
+
+
+def _with_column(values: Floats, index: int, column: Floats) -> Floats:
+    """The user's array is never written to."""
+    values = values.copy()
+    values[:, index] = column
+    return values

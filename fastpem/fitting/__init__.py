@@ -1,1 +1,0 @@
-"""The EM loop, its starts and the choice of a model."""

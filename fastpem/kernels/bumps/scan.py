@@ -1,0 +1,222 @@
+"""Boxes in one or two variables that hold more data than the pooled events lead one to expect."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastpem.arrays import Flags, Floats, Integers
+from fastpem.kernels.bumps.deviance import evidence
+from fastpem.kernels.compiler.jit import allocating, cold, helper
+from fastpem.kernels.compiler.threads import Queue, ThreadedKernel, spread
+from fastpem.kernels.layout import copy_row
+
+_MOST_OVERLAP = 0.3  # Of two boxes that both count, as a share of their union.
+
+
+class Grid(NamedTuple):
+    """Views of the pooled events on one grid. A view of one variable has one column of cells."""
+
+    cells: Integers  # (p, events): the cell of each event along each variable
+    views: Integers  # (views, 2): the variables along the rows and the columns
+    row_spans: Integers  # (spans, 2): the first and the end cell of a box's side
+    column_spans: Integers
+    expected: Floats  # (views, rows + 1, columns + 1): summed-area tables of the data's mean...
+    variances: Floats  # ...of its variance, when events are labelled at random...
+    modelled: Floats  # ...and of its mean according to the background model
+
+
+@helper
+def _box_sum(table: Floats, box: Floats) -> float:
+    top, bottom, left, right = int(box[2]), int(box[3]), int(box[4]), int(box[5])
+    return table[bottom, right] - table[top, right] - table[bottom, left] + table[top, left]
+
+
+@helper
+def _summed_areas(row_cells: Integers, column_cells: Integers, table: Floats) -> None:
+    n_rows, n_columns = table.shape[0] - 1, table.shape[1] - 1
+    for row in range(n_rows + 1):
+        for column in range(n_columns + 1):
+            table[row, column] = 0.0
+    if n_columns == 1:
+        for cell in row_cells:
+            table[cell + 1, 1] += 1.0
+    else:
+        for event in range(len(row_cells)):
+            table[row_cells[event] + 1, column_cells[event] + 1] += 1.0
+    for row in range(1, n_rows + 1):
+        running = 0.0
+        for column in range(1, n_columns + 1):
+            running += table[row, column]
+            table[row, column] = table[row - 1, column] + running
+
+
+@helper
+def _box_evidence(count: float, expected: float, variance: float, modelled: float) -> float:
+    chance = max(1.0 - variance / expected, 1e-9)
+    trials = expected / chance
+    misses = trials - count
+    rest = misses * math.log(misses / (trials - expected)) if misses > 1e-9 else 0.0
+    over_events = 2 * (count * math.log(count / expected) + rest)
+    over_model = 0.0
+    if count > modelled:
+        over_model = 2 * (count * math.log(count / max(modelled, 1e-9)) - count + modelled)
+    return evidence(over_events, over_model, chance)
+
+
+@cold
+def _are_alike(box: Floats, other: Floats) -> bool:
+    height = max(min(box[3], other[3]) - max(box[2], other[2]), 0.0)
+    width = max(min(box[5], other[5]) - max(box[4], other[4]), 0.0)
+    areas = (box[3] - box[2]) * (box[5] - box[4]) + (other[3] - other[2]) * (other[5] - other[4])
+    return height * width > _MOST_OVERLAP * (areas - height * width)
+
+
+@cold
+def _play(found: Floats, winners: Integers, match: int) -> None:
+    first, second = winners[2 * match], winners[2 * match + 1]
+    winners[match] = second if found[second, 0] > found[first, 0] else first
+
+
+@cold
+def _keep_distinct(found: Floats, winners: Integers, best: Floats) -> None:
+    """Copy the best boxes (merit, excess, top, bottom, left, right) that differ from each other.
+
+    They come in order from a knockout tournament, with its final at `winners[1]`.
+    """
+    n_found, n_kept = len(found), 0
+    for box in range(n_found):
+        winners[n_found + box] = box
+    for match in range(n_found - 1, 0, -1):
+        _play(found, winners, match)
+    for _ in range(n_found):
+        leader = winners[1]
+        for kept in range(n_kept):
+            if _are_alike(found[leader], best[kept]):
+                break
+        else:
+            copy_row(found[leader], best[n_kept])
+            n_kept += 1
+            if n_kept == len(best):
+                return
+        found[leader, 0], match = -math.inf, (n_found + leader) // 2
+        while match:
+            _play(found, winners, match)
+            match //= 2
+
+
+@helper
+def _list_promising(
+    counts: Floats,
+    means: Floats,
+    variances: Floats,
+    scale: float,
+    least_square: float,
+    row_spans: Integers,
+    column_spans: Integers,
+    strip: Floats,
+    found: Floats,
+) -> int:
+    """Write the sides of the boxes whose squared pull is large enough. Returns their number."""
+    n_found = 0
+    for row_span in range(len(row_spans)):
+        top, bottom = np.uintp(row_spans[row_span, 0]), np.uintp(row_spans[row_span, 1])
+        for at in range(len(strip)):
+            mean = scale * (means[bottom, at] - means[top, at])
+            strip[at, 0] = counts[bottom, at] - counts[top, at] - mean
+            strip[at, 1] = least_square * scale * (variances[bottom, at] - variances[top, at])
+        for column_span in range(len(column_spans)):
+            left, right = (
+                np.uintp(column_spans[column_span, 0]),
+                np.uintp(column_spans[column_span, 1]),
+            )
+            excess = strip[right, 0] - strip[left, 0]
+            if excess * abs(excess) > strip[right, 1] - strip[left, 1] + 1e-6:
+                box = found[n_found]
+                box[1], box[2], box[3], box[4], box[5] = excess, top, bottom, left, right
+                n_found += 1
+    return n_found
+
+
+@helper
+def _rate(
+    counts: Floats,
+    means: Floats,
+    variances: Floats,
+    modelled: Floats,
+    scale: float,
+    narrowness_cost: float,
+    boxes: Floats,
+) -> int:
+    """Write the merits, and move the boxes that have one to the front. Returns their number."""
+    n_cells, n_rated = (counts.shape[0] - 1) * (counts.shape[1] - 1), 0
+    for box in boxes:
+        mean, variance = scale * _box_sum(means, box), scale * _box_sum(variances, box)
+        if mean > 0.0:
+            smooth = scale * _box_sum(modelled, box)
+            narrowness = math.log(n_cells / ((box[3] - box[2]) * (box[5] - box[4])))
+            box[0] = _box_evidence(_box_sum(counts, box), mean, variance, smooth)
+            box[0] -= narrowness_cost * narrowness
+            copy_row(box, boxes[n_rated])
+            n_rated += 1
+    return n_rated
+
+
+@allocating
+def _scan_share(
+    queue: Queue,
+    labels: Flags,
+    scales: Floats,
+    cells: Integers,
+    views: Integers,
+    row_spans: Integers,
+    column_spans: Integers,
+    expected: Floats,
+    variances: Floats,
+    modelled: Floats,
+    narrowness_cost: float,
+    best: Floats,
+) -> None:
+    counts = np.empty(expected.shape[1:])
+    found = np.empty((len(row_spans) * len(column_spans), 6))
+    strip, winners = np.empty((expected.shape[2], 2)), np.empty(2 * len(found), dtype=np.int64)
+    least_square = 1.0 + math.log(len(views)) / 2  # Smaller pulls are never among the best.
+    data_rows = np.empty(labels.shape[1] + 1, dtype=np.int64)
+    for split in queue:
+        n_data = 0
+        for event in range(labels.shape[1]):
+            data_rows[n_data] = event
+            n_data += labels[split, event]
+        data_cells = np.empty((len(cells), n_data), dtype=cells.dtype)
+        for variable in range(len(cells)):
+            for event in range(n_data):
+                data_cells[variable, event] = cells[variable, data_rows[event]]
+
+        for view in range(len(views)):
+            _summed_areas(data_cells[views[view, 0]], data_cells[views[view, 1]], counts)
+            tables, scale = (counts, expected[view], variances[view]), scales[split]
+            sides = row_spans, column_spans
+            n_found = _list_promising(*tables, scale, least_square, *sides, strip, found)
+            n_found = _rate(*tables, modelled[view], scale, narrowness_cost, found[:n_found])
+            _keep_distinct(found[:n_found], winners, best[split, view])
+
+
+@ThreadedKernel
+def _scan(n_threads: int, n_tasks: int, cycles: int, *arguments: Any) -> None:
+    spread(_scan_share, n_threads, n_tasks, cycles, arguments)
+
+
+def best_boxes(
+    grid: Grid, labels: Flags, scales: Floats, n_boxes: int, narrowness_cost: float
+) -> Floats:
+    """The best distinct boxes of each view, for each split of the events into data and the rest.
+
+    `labels` is (splits, events), and `scales` multiplies each split's expectation. The result is
+    (splits, views, n_boxes, 6): a merit, which is minus infinity where there is no such box, the
+    excess, and the first and end cell along the rows and along the columns.
+    """
+    best = np.full((len(labels), len(grid.views), n_boxes, 6), -np.inf)
+    inputs = (labels, scales, *grid, float(narrowness_cost))
+    per_view = len(labels[0]) + 10 * len(grid.row_spans) * len(grid.column_spans)
+    _scan(len(labels), len(labels) * len(grid.views) * per_view, *inputs, out=(best,))
+    return best

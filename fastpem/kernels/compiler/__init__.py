@@ -1,0 +1,1 @@
+"""All that touches Numba's and LLVM's internals: options, the cache, threads and vectors."""

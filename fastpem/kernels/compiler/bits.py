@@ -1,0 +1,43 @@
+"""Sets of events as words of bits, with a word's first event as its lowest bit."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from fastpem.kernels.compiler.lanes import Definition, broadcast
+
+WORD = 64
+
+
+@intrinsic
+def bits_within(_: Any, cells: Any, first: Any, low: Any, high: Any) -> Definition:
+    """Which of a word's uint16 cells, from `cells[first]` on, lie from `low` to `high`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array = context.make_array(cells)(context, builder, values[0])
+        low, high = (broadcast(builder, value, WORD) for value in values[2:])
+        pointer = builder.bitcast(builder.gep(array.data, [values[1]]), low.type.as_pointer())
+        # Cells below `low` wrap round to large numbers, so that one comparison does.
+        offsets = builder.sub(builder.load(pointer, align=2), low)
+        inside = builder.icmp_unsigned("<=", offsets, builder.sub(high, low))
+        return builder.bitcast(inside, ir.IntType(WORD))
+
+    return types.int64(cells, types.int64, types.uint16, types.uint16), generate
+
+
+@intrinsic
+def count_ones(_: Any, bits: Any) -> Definition:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ctpop(values[0])
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def trailing_zeros(_: Any, bits: Any) -> Definition:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), generate

@@ -1,0 +1,1 @@
+"""The hot loops of EM: log-densities, responsibilities, sufficient statistics and the M-step."""

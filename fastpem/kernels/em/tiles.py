@@ -1,0 +1,59 @@
+"""From rows of events to a tile: one standardised variable in each row, and events as lanes."""
+
+from fastpem.arrays import Floats, Integers
+from fastpem.kernels.compiler.jit import helper
+from fastpem.kernels.compiler.lanes import (
+    LINE,
+    WIDE,
+    load_column,
+    load_two_columns,
+    load_wide,
+    prefetch,
+    store,
+)
+
+_LOOK_AHEAD = 256  # Numbers. The CPU does not foresee reads down a column.
+
+
+@helper
+def load_tile(
+    values: Floats, columns: Integers, centre: Floats, scale: Floats, tile: Floats
+) -> int:
+    """Transpose and standardise events. Returns their number, rounded up to whole vectors."""
+    n_events, p = len(values), len(columns)
+    factors = tile[:, -1]  # The padding of the rows.
+    whole, size = n_events // WIDE * WIDE, (n_events + WIDE - 1) // WIDE * WIDE
+    n_pairs = 0  # Of leading variables that are neighbours in memory.
+    for j in range(p):
+        factors[j] = 1.0 / scale[j]
+        n_pairs += j == 2 * n_pairs + 1 and columns[j] == columns[j - 1] + 1
+        for event in range(whole, size):
+            x = values[event, columns[j]] if event < n_events else centre[j]
+            tile[j, event] = (x - centre[j]) * factors[j]
+    if values.shape[1] == p == 1:
+        for at in range(0, whole, WIDE):
+            store(tile, (0, at), (load_wide(values, (at, 0)) - centre[0]) * factors[0])
+        return size
+    for at in range(0, whole if n_pairs else 0, LINE):
+        for pair in range(n_pairs):
+            j = 2 * pair
+            x, y = load_two_columns(values, (at, columns[j]))
+            store(tile, (j, at), (x - centre[j]) * factors[j])
+            store(tile, (j + 1, at), (y - centre[j + 1]) * factors[j + 1])
+            prefetch(values, (at + WIDE, _LOOK_AHEAD + LINE * j))
+            prefetch(values, (at + WIDE, _LOOK_AHEAD + LINE * (j + 1)))
+    for j in range(2 * n_pairs, p):
+        column, origin, factor = columns[j], centre[j], factors[j]
+        for at in range(0, whole, LINE):
+            (x,) = load_column(values, (at, column))
+            store(tile, (j, at), (x - origin) * factor)
+    return size
+
+
+@helper
+def load_row(source: Floats, offset: float, n_events: int, size: int, row: Floats) -> None:
+    """Fill a row with `source`, if there is one, plus an offset, and pad it with 0."""
+    for event in range(n_events):
+        row[event] = source[event] + offset if len(source) else offset
+    for event in range(n_events, size):
+        row[event] = 0.0

@@ -1,0 +1,1 @@
+"""`fit_mixture`: starts, split and merge moves, the choice of a count, and the penalty path."""

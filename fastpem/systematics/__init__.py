@@ -1,0 +1,1 @@
+"""Systematic variations of the simulation, and their fit to the data."""
