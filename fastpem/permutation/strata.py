@@ -76,7 +76,7 @@ def stratify(values: Floats, weights: Floats) -> Strata:
         wild = rows[wild_among(tame[rows])]
         if len(wild_rows) + len(wild) <= FEW:
             wild_rows, tame[wild] = wild_rows + wild.tolist(), 0
-        if best := _best_cut(cells[:, rows], tame[rows]):
+        if best := _best_cut(cells[:, rows], tame[rows], tame.sum()):
             cuts.append(_Cut(stratum, *best))
             is_beyond = cells[best[0], rows] > best[1]
             pending += [(stratum, rows[~is_beyond]), (len(cuts), rows[is_beyond])]
@@ -133,11 +133,12 @@ def _surroundings(cells: Integers, tame: Floats, row: int, weight: float) -> _Ba
     return _Ball(cells[:, row], distances[order.take(n_inside, mode="clip")])
 
 
-def _best_cut(cells: Integers, weights: Floats) -> tuple[int, int] | None:
+def _best_cut(cells: Integers, weights: Floats, total: float) -> tuple[int, int] | None:
     """The variable and the cell at which the typical weight, Σw²/Σw, most clearly changes.
 
     The evidence is a deviance: of Σw between the sides given their numbers of events, and of Σw²
-    given Σw. The cut then moves by the margin into the lighter side.
+    given Σw. The cut then moves by the margin into the lighter side. `total` is the summed
+    weight of the whole simulation.
     """
     if weights.sum() <= 0 or weights.max() <= LIGHTEST:
         return None
@@ -160,7 +161,8 @@ def _best_cut(cells: Integers, weights: Floats) -> tuple[int, int] | None:
             heavy_side = typical[:, at].argmax()
             heavy, sums = powers[2, (row > cuts[at]) == heavy_side], shares[1, heavy_side]
             spacing = sums[at] * np.square(heavy / heavy.sum()).sum()
-            if len(clear := cuts[sums >= sums[at] + _margin(spacing, 1 - sums[at])]):
+            rest = total / weights.sum() - sums[at]
+            if len(clear := cuts[sums >= sums[at] + _margin(spacing, rest)]):
                 best = variable, int(clear[np.abs(clear - cuts[at]).argmin()])
                 best_deviance = deviances[at]
     return best
