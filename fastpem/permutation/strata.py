@@ -154,17 +154,17 @@ def _best_cut(cells: Integers, weights: Floats, total: float) -> tuple[int, int]
         cuts = np.flatnonzero(((shares[0] > least_count) & (shares[1] > least_sums)).all(axis=0))
         shares = shares[..., cuts]
         typical = shares[2] / shares[1]
-        deviances = (2 * rel_entr(shares[1:], shares[:-1]).sum(axis=1) / noises).max(axis=0)
-        deviances[typical.max(axis=0) < _LEAST_CONTRAST * typical.min(axis=0)] = 0
+        deviances = 2 * rel_entr(shares[1:], shares[:-1]).sum(axis=1) / noises
+        deviances[:, typical.max(axis=0) < _LEAST_CONTRAST * typical.min(axis=0)] = 0
         if deviances.max(initial=0) > best_deviance:
-            at = deviances.argmax()
+            at = deviances[1].argmax()  # This one peaks at the last of the heavy events.
             heavy_side = typical[:, at].argmax()
             heavy, sums = powers[2, (row > cuts[at]) == heavy_side], shares[1, heavy_side]
             spacing = sums[at] * np.square(heavy / heavy.sum()).sum()
             rest = total / weights.sum() - sums[at]
             if len(clear := cuts[sums >= sums[at] + _margin(spacing, rest)]):
                 best = variable, int(clear[np.abs(clear - cuts[at]).argmin()])
-                best_deviance = deviances[at]
+                best_deviance = deviances.max()
     return best
 
 
