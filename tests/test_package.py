@@ -1,4 +1,6 @@
 import ast
+import doctest
+import inspect
 import re
 import shlex
 import signal
@@ -8,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import fastpem
 from fastpem.__main__ import main
 from fastpem.commands.demo import demo
 
@@ -26,6 +29,12 @@ LAYERS = [
     "model",
     "events",
     "kernels",
+]
+COMMON = {"rng", "progress"}
+DOCUMENTED_CALLS = [
+    name
+    for name in fastpem.__all__
+    if inspect.isfunction(getattr(fastpem, name)) and name != "load"
 ]
 
 
@@ -62,6 +71,16 @@ def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
             main(shlex.split(example.replace("\\\n", ""))[1:])
     for link in re.findall(r"\]\(([\w/.-]+\.(?:md|png))", text):
         assert (page.parent / link).exists()
+
+
+@pytest.mark.parametrize("name", DOCUMENTED_CALLS)
+def test_a_public_call_names_its_parameters_and_has_an_example(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    call = getattr(fastpem, name)
+    assert set(inspect.signature(call).parameters) <= {*re.findall(r"\w+", call.__doc__), *COMMON}
+    (example,) = doctest.DocTestFinder().find(call, globs={})
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert (failed, attempted > 0) == (0, True)
 
 
 def test_the_demo_prints_the_estimate_beside_the_truth(capsys):

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import fastpem
-from fastpem.inference.comparison import Comparison
+from fastpem.inference import comparison
 from fastpem.signal.record import no_signal
 
 
@@ -52,5 +52,6 @@ def best_significance(result):
 
 def p_value(samples, options, seed, n_toys=1000):
     """That of `fastpem.search`, without the time for the fits that only describe the signal."""
-    with mock.patch.object(Comparison, "signal", no_signal(SimpleNamespace(variables=()))):
+    nothing = no_signal(SimpleNamespace(variables=()))
+    with mock.patch.object(comparison, "fitted_signal", return_value=nothing):
         return fastpem.search(*samples, **options, n_toys=n_toys, rng=seed).p_value

@@ -1,4 +1,4 @@
-"""Batches of single Gaussian excesses, each in a few variables of one split of the pool."""
+"""Batches of single Gaussian excesses, each in a few variables of one labelling of the pool."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from fastpem.kernels.layout import Parameters
 class Bumps(NamedTuple):
     """Bumps in d variables each. In its other variables a bump follows the background."""
 
-    splits: Integers  # (bumps,)
+    labelling: Integers  # (bumps,): the one whose data each is fitted to
     variables: Integers  # (bumps, d)
     fractions: Floats  # (bumps,)
     means: Floats  # (bumps, d)
@@ -19,14 +19,23 @@ class Bumps(NamedTuple):
 
     @classmethod
     def uncorrelated(
-        cls, splits: Integers, variables: Integers, fractions: Floats, means: Floats, widths: Floats
+        cls,
+        labelling: Integers,
+        variables: Integers,
+        fractions: Floats,
+        means: Floats,
+        widths: Floats,
     ) -> "Bumps":
         covariances = widths[:, :, None] ** 2 * np.eye(widths.shape[1])
-        return cls(splits, variables, fractions, means, covariances)
+        return cls(labelling, variables, fractions, means, covariances)
 
     @property
     def n_bumps(self) -> int:
-        return len(self.splits)
+        return len(self.labelling)
+
+    @property
+    def n_variables(self) -> int:
+        return self.variables.shape[1]
 
     @property
     def widths(self) -> Floats:
@@ -45,9 +54,9 @@ class Bumps(NamedTuple):
 
     def extended(self, variables: Integers, means: Floats, widths: Floats) -> "Bumps":
         """With more variables, (bumps, any), that are not yet correlated with the others."""
-        d = self.variables.shape[1]
+        d = self.n_variables
         wider = Bumps.uncorrelated(
-            self.splits,
+            self.labelling,
             np.hstack([self.variables, variables]),
             self.fractions,
             np.hstack([self.means, means]),
@@ -66,8 +75,27 @@ class Bumps(NamedTuple):
         )
 
 
-def best_of_each(splits: Integers, merits: Floats, n_best: int) -> Integers:
-    """The rows of the highest finite merits within each split, by split and then best first."""
-    order = np.lexsort((-merits, splits))
-    ranks = np.arange(len(order)) - np.searchsorted(splits[order], splits[order])
+class FittedBumps(NamedTuple):
+    """Fitted bumps, with tables (bumps, p) on the variables that each one lacks."""
+
+    bumps: Bumps
+    deviances: Floats  # Twice a log-likelihood ratio; NaN if the fit broke down.
+    gains: Floats  # The deviance that each variable is expected to add.
+    means: Floats  # Of the bump's events, in each variable.
+    widths: Floats
+
+    def take(self, rows: np.ndarray | list[int]) -> "FittedBumps":
+        return FittedBumps(self.bumps.take(rows), *rows_of(self[1:], rows))
+
+    def with_variables(self, variables: Integers) -> Bumps:
+        each = np.arange(self.bumps.n_bumps)[:, None]
+        return self.bumps.extended(
+            variables, self.means[each, variables], self.widths[each, variables]
+        )
+
+
+def best_of_each(labelling: Integers, merits: Floats, n_best: int) -> Integers:
+    """The rows of the highest finite merits in each labelling: by labelling, and best first."""
+    order = np.lexsort((-merits, labelling))
+    ranks = np.arange(len(order)) - np.searchsorted(labelling[order], labelling[order])
     return order[(ranks < n_best) & np.isfinite(merits[order])]

@@ -15,7 +15,7 @@ from fastpem.kernels.em import passes
 from fastpem.kernels.layout import Events
 from fastpem.kernels.lookup import count_up_to
 from fastpem.model.mixture import Mixture
-from fastpem.permutation.pool import Splits
+from fastpem.permutation.pool import Labellings
 
 _FINE_CELLS = 4096
 _LEAST_ROOM = 16.0  # In expected events: a well simulated tail gets cells even if it expects none.
@@ -37,22 +37,22 @@ _CLASS_SPANS = np.array(
     ]
 )
 
-_N_STARTS = (6, 8, 24, 24, 24)  # For each split, by the number of variables from 1 on.
+_N_STARTS = (6, 8, 24, 24, 24)  # For each labelling, by the number of variables from 1 on.
 
 
 class _Boxes(NamedTuple):
-    splits: Integers  # (boxes,)
+    labelling: Integers  # (boxes,)
     variables: Integers  # (boxes, d)
     spans: Integers  # (boxes, d, 2): the first and the end fine cell
     merits: Floats
     excesses: Floats
 
     def best(self, n_best: int) -> "_Boxes":
-        rows = best_of_each(self.splits, self.merits, n_best)
+        rows = best_of_each(self.labelling, self.merits, n_best)
         return _Boxes(*rows_of(self, rows))
 
 
-class Scanner:
+class BoxScan:
     """The pool in cells that are even in the data's normal scores, which resolves tails too."""
 
     def __init__(self, scores: Floats, chances: Floats, model: Mixture) -> None:
@@ -85,12 +85,12 @@ class Scanner:
     def cell_of(self, variable: int, scores: Floats) -> Integers:
         return count_up_to(self.edges[variable, 1:-1], scores)
 
-    def starts(self, splits: Splits, scales: Floats) -> list[Bumps]:
-        """Bumps on the best boxes of each split: one batch for each number of variables.
+    def starts(self, labellings: Labellings, scales: Floats) -> list[Bumps]:
+        """Bumps on the best boxes of each labelling: one batch for each number of variables.
 
-        A split's background is its number of data events times its entry in `scales`.
+        A labelling's background is its number of data events times its entry in `scales`.
         """
-        labels, n_data = splits.labels, splits.n_data
+        labels, n_data = labellings.labels, labellings.n_data
         scales = scales * n_data / self._expected_total
         singles = self._scan(self._grids[1], 1, labels, scales, _N_STARTS[0])
         found = [singles]
@@ -104,11 +104,11 @@ class Scanner:
     def _scan(self, grid: Grid, d: int, labels: Flags, scales: Floats, n_boxes: int) -> _Boxes:
         per_view = max(2, -(-n_boxes // len(grid.views)))
         table = best_boxes(grid, labels, scales, per_view, _NARROWNESS_COST)
-        splits, views, _ = np.nonzero(table[..., 0] > -np.inf)
+        labelling, views, _ = np.nonzero(table[..., 0] > -np.inf)
         table = table[table[..., 0] > -np.inf]
         fine_per_cell = _FINE_CELLS // (grid.expected.shape[1] - 1)
         spans = table[:, 2:].reshape(-1, 2, 2)[:, :d].astype(np.int64) * fine_per_cell
-        return _Boxes(splits, grid.views[views, :d], spans, table[:, 0], table[:, 1])
+        return _Boxes(labelling, grid.views[views, :d], spans, table[:, 0], table[:, 1])
 
     def _with_cuts(self, pairs: _Boxes, labels: Flags) -> Iterator[_Boxes]:
         """Boxes in three variables and more, grown from the small boxes among `pairs`."""
@@ -116,7 +116,7 @@ class Scanner:
         small = pairs._replace(merits=np.where(shares < _LARGEST_SEED, pairs.merits, -np.inf))
         boxes = small.best(self._n_seeds)
         depth = min(len(self.cells) - 2, _MOST_CUTS)
-        if not len(boxes.splits) or not depth:
+        if not len(boxes.labelling) or not depth:
             return
         cuts = add_cuts(
             self.cells,
@@ -124,7 +124,7 @@ class Scanner:
             _CLASS_SPANS,
             self._chances,
             labels,
-            boxes.splits,
+            boxes.labelling,
             boxes.variables,
             boxes.spans - np.arange(2),
             depth,
@@ -132,7 +132,7 @@ class Scanner:
         for step in range(depth):
             variables, spans = cuts.choices[:, step].T
             boxes = _Boxes(
-                boxes.splits,
+                boxes.labelling,
                 np.column_stack([boxes.variables, variables]),
                 np.hstack([boxes.spans, self._class_edges[_CLASS_SPANS[spans]][:, None]]),
                 cuts.merits[:, step],
@@ -150,8 +150,8 @@ class Scanner:
         below, above = (self.edges[boxes.variables[..., None], cells + side] for side in range(2))
         low, middle, high = np.moveaxis(below + (places - cells) * (above - below), -1, 0)
         widths = np.maximum((high - low) / (0.8 * _WIDTHS_PER_BOX), _NARROWEST)
-        fractions = np.minimum(boxes.excesses / n_data[boxes.splits], 0.9)
-        return Bumps.uncorrelated(boxes.splits, boxes.variables, fractions, middle, widths)
+        fractions = np.minimum(boxes.excesses / n_data[boxes.labelling], 0.9)
+        return Bumps.uncorrelated(boxes.labelling, boxes.variables, fractions, middle, widths)
 
     def _grid(self, views: Integers, n_rows: int, n_columns: int, chances: Floats) -> Grid:
         cells = self.cells // np.uint16(_FINE_CELLS // n_rows)

@@ -139,9 +139,21 @@ def read_events(
 ) -> np.ndarray:
     """Read ROOT, Parquet, Feather, HDF5, NumPy or text files into one structured array.
 
-    `source` is a path, a glob, a folder of Parquet parts, a URL, or a list of those. Only the
-    `columns` asked for are read, and they must be numeric. By default all are, text too. `tree` is
-    needed if a ROOT or HDF5 file has several tables.
+    Parameters
+    ----------
+    source : path or list of paths
+        Each may be a file, a glob, a folder of Parquet parts or a URL.
+    columns : sequence of names or positions, optional
+        The numeric columns to read. By default all are read, text too.
+    tree : str, optional
+        The table to read, if a ROOT or HDF5 file has several.
+
+    Examples
+    --------
+    >>> import fastpem, numpy
+    >>> numpy.savez("events.npz", mass=[91.2, 125.1])
+    >>> fastpem.read_events("events.npz")["mass"].tolist()
+    [91.2, 125.1]
     """
     if not names_files(source):
         raise ValueError(f"`source` must be a path, a glob or a list of those, not {source!r:.80}.")

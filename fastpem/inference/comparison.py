@@ -1,17 +1,16 @@
-"""The data against one background: the statistic, and the signal behind it."""
+"""The data against one simulation: the pool, the model, the test statistic and the signal."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from fastpem.arrays import Floats
 from fastpem.background.fit import Background, Settings, learn_background
-from fastpem.bumps.search import Finder, blind_model
+from fastpem.bumps.preparation import BumpSearch, prepare_search
+from fastpem.bumps.test_statistic import Findings, strongest_bumps
 from fastpem.em.rate import Rate
 from fastpem.events.samples import Sample
-from fastpem.inference.result import SearchSettings
-from fastpem.model.forms import form_named
+from fastpem.inference.result import Outcome, SearchSettings
 from fastpem.permutation.pool import pool_events
 from fastpem.progress import progress_bar
 from fastpem.signal.fit import fit_excesses
@@ -26,38 +25,52 @@ def stream(seed: int, purpose: int) -> np.random.SeedSequence:
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class Question:
+    """Two samples, and how they are to be compared."""
+
     simulation: Sample
     data: Floats
+    background: Background | None  # The simulation's, if the user has fitted it already.
     modelling: Settings
     settings: SearchSettings
     seed: int
     progress: bool | None
-    fitted: Background | None = None  # The simulation's, if it has one already.
 
-    @cached_property
-    def finder(self) -> Finder:
-        rng = np.random.default_rng(stream(self.seed, POOL))
-        rate = Rate.of(self.settings.expected_background, self.simulation.origin.effective_size)
-        pool = pool_events(self.simulation, self.data, rate, rng)
-        model = blind_model(pool, self.modelling, rng, self.progress)
-        form = form_named(self.settings.covariance)
-        return Finder(pool, model, form, self.settings.penalty, rng)
+    def rng(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng(stream(self.seed, purpose))
 
-    @cached_property
-    def statistic(self) -> float:
-        return float(self.finder.find(self.finder.pool.observed).statistics[0])
 
-    @cached_property
-    def signal(self) -> SignalFit:
-        form, penalty = form_named(self.settings.covariance), self.settings.penalty
-        rng = np.random.default_rng(stream(self.seed, SIGNAL))
-        background = self.fitted or self._fit_background()
-        return fit_excesses(
-            self.finder, self.data, background, None, form, penalty, rng, self.progress
-        )
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    question: Question
+    bump_search: BumpSearch
+    statistic: float
+    signal: SignalFit
 
-    def _fit_background(self) -> Background:
-        rng = np.random.default_rng(stream(self.seed, BACKGROUND))
-        with progress_bar(self.progress, "Fitting the background", "passes") as bar:
-            return learn_background(self.simulation, self.modelling, rng, bar.update)
+    def outcome(self, strength: float = 0.0) -> Outcome:
+        size = self.question.simulation.effective_size
+        return Outcome(strength, size, self.statistic, self.signal.n_signal)
+
+
+def compare(question: Question) -> Comparison:
+    simulation, settings, rng = question.simulation, question.settings, question.rng(POOL)
+    rate = Rate.of(settings.expected_background, simulation.origin.effective_size)
+    pool = pool_events(simulation, question.data, rate, rng)
+    bump_search = prepare_search(
+        pool, question.modelling, settings.signal_model, rng, question.progress
+    )
+    found = strongest_bumps(bump_search, pool.observed)
+    signal = fitted_signal(question, bump_search, found)
+    return Comparison(question, bump_search, float(found.statistics[0]), signal)
+
+
+def fitted_signal(question: Question, bump_search: BumpSearch, found: Findings) -> SignalFit:
+    """The yield is measured over a background from the simulation alone."""
+    background, progress = question.background, question.progress
+    if background is None:
+        with progress_bar(progress, "Fitting the background", "passes") as bar:
+            background = learn_background(
+                question.simulation, question.modelling, question.rng(BACKGROUND), bar.update
+            )
+    rng = question.rng(SIGNAL)
+    return fit_excesses(bump_search, found, question.data, background, None, rng, progress)

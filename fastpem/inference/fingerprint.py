@@ -6,20 +6,20 @@ import numpy as np
 
 from fastpem.arrays import Floats
 from fastpem.events.samples import Sample
-from fastpem.inference.comparison import Comparison
+from fastpem.inference.comparison import Question
 from fastpem.systematics.variations import Variation
 from fastpem.version import __version__
 
 
-def fingerprint(nominal: Comparison, variations: dict[str, Variation]) -> str:
+def fingerprint(nominal: Question, variations: dict[str, Variation]) -> str:
     parts = [
         (__version__, nominal.seed, nominal.modelling, nominal.settings),
         (nominal.simulation.variables, _exact(nominal.data)),
         (_exact(nominal.simulation.values), _weights_of(nominal.simulation)),
         *(_of_variation(name, variation) for name, variation in variations.items()),
     ]
-    if nominal.fitted is not None:  # The yield is measured over this very mixture.
-        mixture = nominal.fitted.mixture
+    if nominal.background is not None:  # The yield is measured over this very mixture.
+        mixture = nominal.background.mixture
         parts.append((*map(_rounded, (mixture.proportions, mixture.means, mixture.covariances)),))
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 

@@ -8,19 +8,18 @@ from numpy.typing import ArrayLike
 
 from fastpem.arrays import Flags, Floats, RandomSource
 from fastpem.background.fit import Background
-from fastpem.bumps.search import Finder, blind_model
+from fastpem.bumps.preparation import prepare_search
+from fastpem.bumps.test_statistic import strongest_bumps
 from fastpem.em.rate import Rate
 from fastpem.events.matching.reconcile import reconcile
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.tables import EventsLike
-from fastpem.inference.inputs import read_signal, read_simulation_again
+from fastpem.inference.inputs import read_signal, read_simulation_again, whole_number
 from fastpem.inference.result import SearchResult, require_result
 from fastpem.inference.running import ToyRun
-from fastpem.inference.search import whole_number
 from fastpem.inference.tail import Tail, extrapolate, fit_tail, log_labellings
 from fastpem.inference.toys import ENOUGH_EXCEEDANCES, p_value, reaches, significance
-from fastpem.model.forms import form_named
-from fastpem.permutation.pool import Pool, Splits, pool_events
+from fastpem.permutation.pool import Labellings, Pool, pool_events
 from fastpem.printing import Printable
 from fastpem.progress import progress_bar
 
@@ -65,26 +64,44 @@ def injection_scan(
     rng: RandomSource = None,
     progress: bool | None = None,
 ) -> InjectionScan:
-    """Repeat the search of `result` on background with a Poisson number of `signal` events added.
+    """Repeat a search on background with a signal added, to measure its statistical power.
 
-    The search does not know what was added. The scan is of statistical power: it fits no
-    variations. `weights` are needed only if the search had them as an array.
+    Parameters
+    ----------
+    result : SearchResult
+        The search whose settings are used. Its variations are not fitted.
+    simulation, signal : array, table or paths
+        That search's simulation, and simulated signal events, of which only the shape matters.
+    yields : sequence of float
+        The mean numbers of signal events to add. The search does not know what was added.
+    weights, signal_weights : array or column name, optional
+        By default, the column of weights that the search had.
+    n_experiments : int
+        For each yield.
+
+    Examples
+    --------
+    >>> import fastpem
+    >>> simulation, data, is_signal = fastpem.datasets.dijets(5_000, 1_000, 500, rng=0)
+    >>> result = fastpem.search(simulation, data[~is_signal], n_toys=0, rng=0)
+    >>> scan = fastpem.injection_scan(result, simulation, data[is_signal], [99], rng=0)
+    >>> scan.power.tolist()
+    [1.0]
     """
     require_result(result)
     n_experiments = whole_number(n_experiments, "n_experiments", 1, 10**6)
-    generator, settings = np.random.default_rng(rng), result.settings
+    generator = np.random.default_rng(rng)
     sample, _ = read_simulation_again(result.background, simulation, weights, {}, generator)
     planted = read_signal(result.background, signal, signal_weights)
     means = _checked_yields(yields, planted)
-    form, modelling = form_named(settings.covariance), result.background.settings
+    modelling, model = result.background.settings, result.settings.signal_model
     background = _background_pool(result, sample, generator)
 
     toys = result.toys
     if len(toys) < _N_TOYS or result.varied_outcomes:
-        model = blind_model(background, modelling, generator, progress)
-        finder = Finder(background, model, form, settings.penalty, generator)
+        search = prepare_search(background, modelling, model, generator, progress)
         seed = np.random.SeedSequence(generator.integers(2**63))
-        toys = ToyRun(finder, seed).run(range(_N_TOYS), None, None, progress).statistics
+        toys = ToyRun(search, seed).run(range(_N_TOYS), None, None, progress).statistics
 
     statistics = np.empty((len(means), n_experiments))
     with progress_bar(progress, "Injecting", "experiments", statistics.size) as bar:
@@ -92,14 +109,14 @@ def injection_scan(
             # Like the real search's, this model has met the signal, but not as data.
             typical = _draw(planted, round(mean), generator)
             pool = background.with_data(background.is_data, typical, generator)
-            model = blind_model(pool, modelling, generator, False)
+            blind_model = prepare_search(pool, modelling, model, generator).blind_model
             for experiment in range(n_experiments):
                 toy = background.toy(generator)
                 added = _draw(planted, generator.poisson(mean), generator)
                 pool = background.with_data(toy.labels[0], added, generator)
-                split = Splits(pool.observed.labels, pool.observed.pulls + toy.pulls)
-                found = Finder(pool, model, form, settings.penalty, generator).find(split)
-                row[experiment] = found.statistics[0]
+                labelling = Labellings(pool.observed.labels, pool.observed.pulls + toy.pulls)
+                search = prepare_search(pool, blind_model, model, generator)
+                row[experiment] = strongest_bumps(search, labelling).statistics[0]
                 bar.update()
     n_simulated = len(background.is_data) - background.n_data
     tail = fit_tail(toys, log_labellings(n_simulated, background.n_data))
@@ -127,7 +144,7 @@ def _checked_yields(yields: ArrayLike, signal: Sample) -> Floats:
         raise ValueError(f"`yields` must be one or more numbers of at least 0, not {yields!r}.")
     if given.max() > signal.effective_size:
         raise ValueError(
-            f"The signal is worth {signal.effective_size:,.0f} events, which is too few to inject "
+            f"The signal has {signal.effective_size:,.0f} effective events, too few to inject "
             f"{given.max():g}: a repeated event would look like a narrow peak. Simulate more."
         )
     return given.astype(float)

@@ -79,9 +79,25 @@ def upper_limit(
     rng: RandomSource = None,
     progress: bool | None = None,
 ) -> UpperLimit:
-    """The 95% upper limit on the yield of the `signal` sample, with the settings of `result`.
+    """The 95% upper limit on the number of events of a given signal in the data.
 
-    `weights` and `variations` are needed only where the search did not have them as columns.
+    Parameters
+    ----------
+    result : SearchResult
+        The search whose variables, rate and variations are used.
+    simulation, data, signal : array, table or paths
+        That search's samples, and simulated signal events, of which only the shape matters.
+    weights, signal_weights, variations : optional
+        As in `search`. They are needed only where the search did not have them as columns.
+
+    Examples
+    --------
+    >>> import fastpem
+    >>> simulation, data, is_signal = fastpem.datasets.dijets(5_000, 1_000, 500, rng=0)
+    >>> samples = simulation, data[~is_signal]
+    >>> result = fastpem.search(*samples, n_toys=0, rng=0)
+    >>> fastpem.upper_limit(result, *samples, data[is_signal], rng=0).n_signal < 10
+    True
     """
     require_result(result)
     background, generator = result.background, np.random.default_rng(rng)
@@ -142,8 +158,8 @@ def _binning(
     """Bins of ln(p_S/p_B) from half of the signal, and the other half, which fills them fairly."""
     if signal.effective_size < _FEWEST_SIGNAL_EVENTS:
         raise ValueError(
-            f"The signal is worth {signal.effective_size:.0f} events, but a limit needs at least "
-            f"{_FEWEST_SIGNAL_EVENTS}. Simulate more."
+            f"The signal has {signal.effective_size:.0f} effective events, but a limit needs at "
+            f"least {_FEWEST_SIGNAL_EVENTS}. Simulate more."
         )
     seen, unseen = (
         replace(

@@ -10,10 +10,11 @@ import numpy as np
 from fastpem.arrays import Floats, Integers
 from fastpem.background.fit import Background
 from fastpem.background.goodness_of_fit import GoodnessOfFit
+from fastpem.bumps.preparation import SignalModel
 from fastpem.events.matching.reconcile import Adjustments
 from fastpem.inference.tail import Extrapolation, Tail, extrapolate, fit_tail, log_labellings
 from fastpem.inference.toys import Toys, p_value, reaches, significance
-from fastpem.model.forms import FormName
+from fastpem.model.forms import FormName, form_named
 from fastpem.model.penalty import PenaltyChoice
 from fastpem.printing import Printable
 from fastpem.signal.record import SignalFit
@@ -27,6 +28,10 @@ class SearchSettings:
     penalty: PenaltyChoice
     expected_background: tuple[float, float] | None
     variation_columns: dict[str, str]  # Of the variations that were declared by a column's name.
+
+    @property
+    def signal_model(self) -> SignalModel:
+        return SignalModel(form_named(self.covariance), self.penalty)
 
 
 class Outcome(NamedTuple):
@@ -151,7 +156,16 @@ class SearchResult(Printable):
 
 
 def merge(results: Iterable[SearchResult]) -> SearchResult:
-    """One result with the toys of several runs of the same search. No toy counts twice."""
+    """One result with the toys of several `results` of the same search. No toy counts twice.
+
+    Examples
+    --------
+    >>> import fastpem
+    >>> samples = fastpem.datasets.dijets(2_000, 500, 0, rng=0)[:2]
+    >>> shards = [fastpem.search(*samples, n_toys=5, first_toy=n, rng=1) for n in (0, 5)]
+    >>> len(fastpem.merge(shards).toys)
+    10
+    """
     shards = [results] if isinstance(results, SearchResult) else list(results)
     return merge_named({f"Result {i}, counting from 0,": shard for i, shard in enumerate(shards)})
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fastpem.bumps.search import Finder
+from fastpem.bumps.preparation import BumpSearch
 from fastpem.events.chunks import is_client, sending_events, unchanged
 from fastpem.inference.toys import ENOUGH_EXCEEDANCES, Toys, make_toys, reaches
 from fastpem.kernels.compiler.threads import one_thread
@@ -39,8 +39,8 @@ def require_executor(executor: Any) -> None:
 class ToyRun:
     """Neither the batches nor the executor change a toy."""
 
-    def __init__(self, finder: Finder, seed: np.random.SeedSequence) -> None:
-        self._finder, self._seed = finder, seed
+    def __init__(self, search: BumpSearch, seed: np.random.SeedSequence) -> None:
+        self._search, self._seed = search, seed
         self._done: list[Toys] = []
 
     def finished(self) -> Toys:
@@ -84,23 +84,23 @@ class ToyRun:
         yield from self._here(rest)
 
     def _here(self, numbers: range) -> Iterator[Toys]:
-        for batch in _in_batches(self._finder, numbers):
-            self._done.append(make_toys(self._finder, batch, self._seed))
+        for batch in _in_batches(self._search, numbers):
+            self._done.append(make_toys(self._search, batch, self._seed))
             yield self._done[-1]
 
     def _there(self, numbers: range, size: int, executor: Any) -> Iterator[Toys]:
         submit: Callable[..., Any] = executor.submit
-        finder: Any = self._finder
+        search: Any = self._search
         if is_client(executor):  # One copy for each worker, which Dask can make again.
             submit = partial(executor.submit, pure=False)
             with sending_events():
-                finder = submit(unchanged, finder)
+                search = submit(unchanged, search)
         tasks = (numbers[start : start + size] for start in range(0, len(numbers), size))
         futures: deque[Any] = deque()
         try:
             while True:
                 for task in islice(tasks, _MOST_PENDING - len(futures)):
-                    futures.append(submit(_task, finder, task, self._seed))
+                    futures.append(submit(_task, search, task, self._seed))
                 if not futures:
                     return
                 self._done.append(futures[0].result())
@@ -119,9 +119,9 @@ class ToyRun:
             self._done += [future.result() for future in ended if not future.exception()]
 
 
-def _in_batches(finder: Finder, numbers: range) -> Iterator[range]:
+def _in_batches(search: BumpSearch, numbers: range) -> Iterator[range]:
     """Batches grow, so that little is wasted if the toys stop early."""
-    largest = int(np.clip(_LABELS_AT_ONCE // len(finder.pool.is_data), 2, _LARGEST_BATCH))
+    largest = int(np.clip(_LABELS_AT_ONCE // len(search.pool.is_data), 2, _LARGEST_BATCH))
     start = 0
     while start < len(numbers):
         size = min(max(_FIRST_BATCH, numbers[start]), largest)
@@ -129,6 +129,6 @@ def _in_batches(finder: Finder, numbers: range) -> Iterator[range]:
         start += size
 
 
-def _task(finder: Finder, numbers: range, seed: np.random.SeedSequence) -> Toys:
+def _task(search: BumpSearch, numbers: range, seed: np.random.SeedSequence) -> Toys:
     with one_thread():
-        return Toys.join(make_toys(finder, batch, seed) for batch in _in_batches(finder, numbers))
+        return Toys.join(make_toys(search, batch, seed) for batch in _in_batches(search, numbers))

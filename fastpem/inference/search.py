@@ -7,39 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from fastpem.arrays import Floats, RandomSource
-from fastpem.background.fit import Background, Settings, background_variables
+from fastpem.arrays import RandomSource
+from fastpem.background.fit import Background
 from fastpem.em.rate import ExpectedLike, checked_expectation
 from fastpem.events.columns import Variable
-from fastpem.events.matching.reconcile import reconcile
-from fastpem.events.samples import WeightsLike, require_events
-from fastpem.events.sampling import Budget, read_values
-from fastpem.events.tables import EventsLike, open_table
-from fastpem.inference.comparison import THINNING, TOYS, Comparison, stream
+from fastpem.events.samples import WeightsLike
+from fastpem.events.tables import EventsLike
+from fastpem.inference.comparison import THINNING, TOYS, Question, compare, stream
 from fastpem.inference.fingerprint import fingerprint
+from fastpem.inference.inputs import modelling_of, read_inputs, whole_number
 from fastpem.inference.result import SearchResult, SearchSettings
 from fastpem.inference.running import ToyRun, require_executor
 from fastpem.inference.toys import Toys
-from fastpem.inference.variations import compare_varied, outcome_of
+from fastpem.inference.variations import compare_varied
 from fastpem.interrupts import one_interrupt
 from fastpem.model.forms import FormName
 from fastpem.model.penalty import PenaltyChoice
 from fastpem.model.transform import TransformName
 from fastpem.systematics.variations import (
     VariationsLike,
-    checked_variations,
-    following,
-    read_varied,
+    columns_of,
     require_plausible,
-    reweightings,
-    vary_sample,
 )
 
 MOST_TOYS = 10**9
-
-# Twice what the pool and the background's fit take, since weights cost some more.
-_SIMULATED_PER_OBSERVED = 16
-_ALWAYS_SIMULATED = 2**19
 
 
 class Interrupted(KeyboardInterrupt):
@@ -75,97 +66,94 @@ def search(
 ) -> SearchResult:
     """Look for an excess in the data over simulated background events.
 
-    The samples are (events, variables) arrays, or tables matched by column name. `weights` are the
-    simulation's. Only shapes are compared, unless `expected_background` gives a count or
-    (count, sd). `variations` maps names to other weights or samples, and what they can explain is
-    no excess. The `transform` is by default "normal_scores", or that of a given Background.
+    Parameters
+    ----------
+    simulation : array, table, paths or Background
+        Simulated background events, with events in rows and variables in columns.
+    data : array, table or paths
+        Observed events. Tables are matched by column name, and bare arrays by position.
+    variables : sequence of names or positions, optional
+        By default, the numeric columns that both samples have, less weights and identifiers.
+    weights : array or column name, optional
+        The weights of the simulated events. They may be negative, and have any scale.
+    expected_background : float or (float, float), optional
+        The number of background events expected in the data, and its standard deviation.
+        Without it, only the shapes of the samples are compared.
+    variations : dict, optional
+        Other weights or other events, by name. An excess that they explain is no discovery.
+    covariance : {"full", "diag", "tied"}
+        The form of the Gaussians' covariances.
+    transform : {"normal_scores", "standardize"}, optional
+        By default normal scores, or the transform of a given Background.
+    penalty : "auto", None or Penalty
+        With "auto" the signal selects its variables, and with None it uses all.
+    n_toys : int
+        The most toys to run. They stop early once ten have an excess as strong as the data's.
+    first_toy : int, optional
+        The number of the first toy. It makes the run a shard for `merge`, which never stops early.
+    executor : concurrent.futures.Executor or Dask client, optional
+        Where the toys run.
+    rng : int or numpy.random.Generator, optional
+        One seed gives one result, on any number of threads.
+    progress : bool, optional
+        By default, a bar is shown on a terminal only.
 
-    Up to `n_toys` toys repeat the search on events without a signal. They stop early once it is
-    plain that nothing is there, unless `first_toy` makes the run a shard for `merge`. They run on
-    `executor`, if one of `concurrent.futures` or a Dask client is given.
+    Returns
+    -------
+    SearchResult
+        The global p-value and the fitted signal. Print it for a summary.
+
+    Examples
+    --------
+    >>> import fastpem
+    >>> simulation, data, _ = fastpem.datasets.dijets(20_000, 3_000, 80, rng=0)
+    >>> result = fastpem.search(simulation, data, n_toys=99, rng=0)
+    >>> result.p_value, "mass" in result.signal.selected_variables
+    (0.01, True)
     """
-    modelling = Settings.checked(
-        covariance, "normal_scores" if transform is None else transform, penalty
-    )
-    expectation = checked_expectation(expected_background)
+    modelling = modelling_of(simulation, covariance, transform, penalty)
+    expectation, seed = checked_expectation(expected_background), _seed_of(rng)
     first = whole_number(0 if first_toy is None else first_toy, "first_toy", 0, 10**15)
     numbers = range(first, first + whole_number(n_toys, "n_toys", 0, MOST_TOYS))
     require_executor(executor)
-    seed = (
-        int(rng) if isinstance(rng, Integral) else int(np.random.default_rng(rng).integers(2**63))
+
+    thinning = stream(seed, THINNING)
+    samples, background, varied = read_inputs(
+        simulation, data, variables, weights, variations, thinning, executor
     )
-    declared, observed = checked_variations(variations), open_table(data, "the data")
-
-    def budget_for(values: Floats) -> Budget:
-        n_events = max(_SIMULATED_PER_OBSERVED * len(values), _ALWAYS_SIMULATED)
-        return Budget(n_events, stream(seed, THINNING), executor)
-
-    if isinstance(simulation, Background):
-        _check_unused(simulation, variables, weights, transform)
-        fitted, sample, modelling = simulation, simulation.require_events(), simulation.settings
-        values = read_values(observed, sample)
-        varied = vary_sample(sample, declared, budget_for(values))
-    else:
-        fitted, table = None, open_table(simulation, "the simulation")
-        other_weights = [weighting.given for weighting in reweightings(declared, table).values()]
-        chosen, left_out = background_variables(
-            [table, observed], variables, weights, *other_weights
-        )
-        names = None if table.is_by_position(chosen) else chosen
-        values = observed.matrix(observed.matching(names, len(chosen)))
-        require_events(len(values), observed.role)
-        sample, varied = read_varied(table, chosen, weights, declared, budget_for(values))
-        sample = sample.without(left_out)
     require_plausible(varied, has_rate=expectation is not None)
+    settings = SearchSettings(covariance, penalty, expectation, columns_of(variations, varied))
+    question = Question(
+        samples.simulation, samples.data, background, modelling, settings, seed, progress
+    )
 
-    samples = reconcile(sample, values)
-    fitted = fitted if samples.simulation is sample else None
-    sample, values, varied = samples.simulation, samples.data, following(varied, samples)
-
-    columns = {n: c for n, c in declared.items() if isinstance(c, str) and varied[n].reweights}
-    settings = SearchSettings(covariance, penalty, expectation, columns)
-    nominal = Comparison(sample, values, modelling, settings, seed, progress, fitted)
-    nominal_outcome = outcome_of(nominal)
+    nominal = compare(question)
     best, outcomes = compare_varied(nominal, varied)
     # Any allowed background that explains the excess takes the discovery away.
     statistics = [best.statistic, nominal.statistic, *(o.statistic for o in outcomes.values())]
+    adjustments = samples.with_wild(nominal.bump_search.pool.partition.wild_rows)
     untested = SearchResult(
         min(statistics),
         *Toys.none(),
         seed,
-        len(values),
-        replace(
-            best.signal, adjustments=samples.with_wild(nominal.finder.pool.partition.wild_rows)
-        ),
+        len(samples.data),
+        replace(best.signal, adjustments=adjustments),
         settings,
-        nominal_outcome,
+        nominal.outcome(),
         outcomes,
-        fingerprint(nominal, varied),
+        fingerprint(question, varied),
     )
-    run = ToyRun(best.finder, stream(seed, TOYS))
+
+    toys = ToyRun(best.bump_search, stream(seed, TOYS))
     stop_at = max(statistics) if first_toy is None else None
     with one_interrupt():
         try:
-            return untested.with_toys(run.run(numbers, stop_at, executor, progress))
+            return untested.with_toys(toys.run(numbers, stop_at, executor, progress))
         except KeyboardInterrupt:
-            raise Interrupted(untested.with_toys(run.finished())) from None
+            raise Interrupted(untested.with_toys(toys.finished())) from None
 
 
-def whole_number(given: object, name: str, least: int, most: int) -> int:
-    if not isinstance(given, Integral) or not least <= int(given) <= most:
-        raise ValueError(
-            f"`{name}` must be a whole number of at least {least} and at most {most:,}, "
-            f"not {given!r}."
-        )
-    return int(given)
-
-
-def _check_unused(
-    background: Background, variables: object, weights: object, transform: TransformName | None
-) -> None:
-    changes_transform = transform not in (None, background.settings.transform)
-    if variables is not None or weights is not None or changes_transform:
-        raise ValueError(
-            "A Background already has its variables, weights and transform, which is "
-            f'"{background.settings.transform}". Give them to fit_background, and not to search.'
-        )
+def _seed_of(rng: RandomSource) -> int:
+    if isinstance(rng, Integral):
+        return int(rng)
+    return int(np.random.default_rng(rng).integers(2**63))

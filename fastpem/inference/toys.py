@@ -7,8 +7,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from fastpem.arrays import Floats, Integers
-from fastpem.bumps.search import Finder
-from fastpem.permutation.pool import Splits
+from fastpem.bumps.preparation import BumpSearch
+from fastpem.bumps.test_statistic import strongest_bumps
+from fastpem.permutation.pool import Labellings
 
 ENOUGH_EXCEEDANCES = 10  # Toys stop once so many have reached the data (Besag and Clifford).
 
@@ -47,11 +48,12 @@ def significance(p: float) -> float:
     return float(np.maximum(0.0, -ndtri(p))) + 0.0
 
 
-def make_toys(finder: Finder, numbers: range, seed: np.random.SeedSequence) -> Toys:
+def make_toys(search: BumpSearch, numbers: range, seed: np.random.SeedSequence) -> Toys:
     """A toy depends only on the seed and its number."""
     streams = (
         np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, number))
         for number in numbers
     )
-    found = finder.find(Splits.join([finder.pool.toy(np.random.default_rng(s)) for s in streams]))
+    labellings = Labellings.join([search.pool.toy(np.random.default_rng(s)) for s in streams])
+    found = strongest_bumps(search, labellings)
     return Toys(np.where(found.failed, np.nan, found.statistics), np.array(numbers))

@@ -5,17 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from fastpem.arrays import Flags, Integers
-from fastpem.inference.comparison import MORPH, Comparison, stream
+from fastpem.inference.comparison import MORPH, Comparison, compare
 from fastpem.inference.result import Outcome
 from fastpem.progress import progress_bar
 from fastpem.systematics.morphing import Morpher
 from fastpem.systematics.nuisances import NuisanceFit
 from fastpem.systematics.variations import Variation, rate_range
-
-
-def outcome_of(comparison: Comparison, strength: float = 0.0) -> Outcome:
-    size = comparison.simulation.effective_size
-    return Outcome(strength, size, comparison.statistic, comparison.signal.n_signal)
 
 
 def compare_varied(
@@ -24,35 +19,36 @@ def compare_varied(
     """The comparison with all variations fitted at once, and the outcome with each alone."""
     if not variations:
         return nominal, {}
-    rng = np.random.default_rng(stream(nominal.seed, MORPH))
-    morpher = Morpher(nominal.simulation, list(variations.values()), rng)
-    fit, thinning_seed = NuisanceFit(morpher, nominal.data, rng), rng.integers(2**63)
+    question = nominal.question
+    rng = question.rng(MORPH)
+    morpher = Morpher(question.simulation, list(variations.values()), rng)
+    fit, thinning_seed = NuisanceFit(morpher, question.data, rng), rng.integers(2**63)
 
     def allowing(allowed: Integers, mixes: Flags) -> tuple[Comparison, float]:
         morph = fit.best(allowed, mixes)
         sample = morpher.sample(morph, np.random.default_rng(thinning_seed))
-        settings = nominal.settings
+        settings = question.settings
         if settings.expected_background is not None:
             count, deviation = settings.expected_background
             low, high = rate_range(morpher.variations[index] for index in allowed)
-            count = float(np.clip(len(nominal.data), count * low, count * high))
+            count = float(np.clip(len(question.data), count * low, count * high))
             settings = replace(settings, expected_background=(count, deviation))
-        if sample is nominal.simulation and settings == nominal.settings:
+        if sample is question.simulation and settings == question.settings:
             return nominal, 0.0
-        fitted = nominal.fitted if sample is nominal.simulation else None
-        varied = replace(nominal, simulation=sample, settings=settings, fitted=fitted)
-        return varied, float(morph.strengths.sum())
+        background = question.background if sample is question.simulation else None
+        varied = replace(question, simulation=sample, settings=settings, background=background)
+        return compare(varied), float(morph.strengths.sum())
 
     outcomes, mixes = {}, np.zeros(len(variations), dtype=bool)
-    with progress_bar(nominal.progress, "Variations", "variations", len(variations)) as bar:
+    with progress_bar(question.progress, "Variations", "variations", len(variations)) as bar:
         for index, (name, variation) in enumerate(variations.items()):
             ways = [False] if variation.reweights else [False, True]
             trials = [allowing(np.array([index]), np.array([way])) for way in ways]
             # Under a real signal, the wrong way shows as a second excess.
             left = [(len(trial.signal.components), trial.statistic) for trial, _ in trials]
             mixes[index] = choice = left.index(min(left))
-            alone, least = trials[choice][0], min(statistic for _, statistic in left)
-            outcomes[name] = outcome_of(*trials[choice])._replace(statistic=least)
+            (alone, strength), least = trials[choice], min(statistic for _, statistic in left)
+            outcomes[name] = alone.outcome(strength)._replace(statistic=least)
             bar.update()
     if len(variations) == 1:
         return alone, outcomes

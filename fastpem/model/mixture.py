@@ -25,6 +25,12 @@ class Mixture:
 
     `proportions` is (K,), `means` is (K, p) and `covariances` is (K, p, p). `variables` names the
     columns that are read from a table; without it, all columns are taken in order.
+
+    Examples
+    --------
+    >>> import fastpem
+    >>> fastpem.Mixture([0.5, 0.5], [[0], [9]], [[[1]], [[1]]]).predict([1, 8]).tolist()
+    [0, 1]
     """
 
     proportions: Floats

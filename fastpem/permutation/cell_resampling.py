@@ -1,4 +1,4 @@
-"""Evens out weights among near neighbours, where thinning them one by one would cost power.
+"""Cell resampling: near neighbours share their weights, where thinning alone would cost power.
 
 Along an order in which neighbours follow one another, heavy weights spread and negative ones
 cancel. The events are then thinned in step with that order, which adds next to no noise, to the one
@@ -19,7 +19,7 @@ _SAFETY = 1.1  # That noise is estimated, and varies within a stratum.
 _LARGEST_CHANGE = 0.8  # Standard deviations of data less simulation.
 
 
-def evened(
+def resampled(
     values: Floats, weights: Floats, strata: list[Integers], rng: np.random.Generator
 ) -> Floats:
     """New `weights`, in observed events; or the old, if the change would show in the data.
@@ -44,7 +44,7 @@ def evened(
 
 
 def _unit_if_better(weights: Floats) -> float | None:
-    """The weight of evened events, if data less simulation then varies less than without."""
+    """The weight of resampled events, if data less simulation then varies less than without."""
     net, positive = weights.sum(), weights[weights > 0]
     if len(weights) < _FEWEST_EVENTS or net <= 0:
         return None

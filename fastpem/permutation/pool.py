@@ -1,7 +1,7 @@
-"""Simulated and observed events together, such that without a signal the labels are random.
+"""The pool: simulated and observed events, such that without a signal their labels are random.
 
-Weighted events are thinned to one weight per stratum. That weight is then a known function of the
-variables, for observed events too, and so are the odds that an event is data.
+Weighted events are thinned to one weight in each stratum. That weight is then a known function of
+the variables, for observed events too, and so are the odds that an event is data.
 """
 
 import math
@@ -22,7 +22,7 @@ from fastpem.permutation.ceilings import (
     covering_ceiling,
     repeating_ceiling,
 )
-from fastpem.permutation.cell_resampling import evened
+from fastpem.permutation.cell_resampling import resampled
 from fastpem.permutation.strata import Strata, beyond_a_gap, stratify
 
 # More simulated events than this would cost time and add little power.
@@ -32,15 +32,19 @@ _FEWEST_SIMULATED = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Splits:
+class Labellings:
     """Ways to label the pool, of which one is the observed and the others are toys."""
 
-    labels: Flags  # (splits, events): True for data
-    pulls: Floats  # (splits,): by how many standard deviations the data outnumber the expectation
+    labels: Flags  # (labellings, events): True for data
+    pulls: (
+        Floats  # (labellings,): by how many standard deviations the data outnumber the expectation
+    )
 
     @staticmethod
-    def join(batches: "list[Splits]") -> "Splits":
-        return Splits(np.vstack([b.labels for b in batches]), np.hstack([b.pulls for b in batches]))
+    def join(batches: "list[Labellings]") -> "Labellings":
+        return Labellings(
+            np.vstack([b.labels for b in batches]), np.hstack([b.pulls for b in batches])
+        )
 
     @cached_property
     def n_data(self) -> Integers:
@@ -77,11 +81,16 @@ class Pool:
     def n_data(self) -> int:
         return int(np.count_nonzero(self.is_data))
 
-    @property
-    def observed(self) -> Splits:
-        return Splits(self.is_data[None], np.array([self.rate.pull(self.n_observed)]))
+    @cached_property
+    def information(self) -> float:
+        """What the labels tell of the log of the background's total: its Fisher information."""
+        return float((self.chances * (1 - self.chances)).sum())
 
-    def toy(self, rng: np.random.Generator) -> Splits:
+    @property
+    def observed(self) -> Labellings:
+        return Labellings(self.is_data[None], np.array([self.rate.pull(self.n_observed)]))
+
+    def toy(self, rng: np.random.Generator) -> Labellings:
         """As many events as there are data, drawn as nature would without a signal.
 
         The labels say nothing about the total, so its pull is drawn apart from them.
@@ -90,15 +99,20 @@ class Pool:
         for members, count in zip(self._members, self._data_counts(rng), strict=True):
             if count:
                 labels[members[rng.choice(len(members), count, False, shuffle=False)]] = True
-        return Splits(labels[None], rng.standard_normal(1) * (self.rate.n_counted > 0))
+        return Labellings(labels[None], rng.standard_normal(1) * (self.rate.n_counted > 0))
 
     def rate_prior(self, pulls: Floats) -> tuple[Floats, float]:
-        """Each split's ln(expected / observed) of the events labelled data, and its precision."""
+        """Each labelling's ln(expected / observed) of its data, and the precision of that."""
         if not self.rate.n_counted:
             return np.zeros(len(pulls)), 0.0
         share = self.n_observed / (self.n_observed + self.n_negative)
         step = share * math.sqrt(1 / self.n_observed + 1 / self.rate.n_counted)
         return (-step * pulls).clip(-20, 20), self.rate.n_counted / share**2
+
+    def background_scales(self, labellings: Labellings) -> Floats:
+        """Each labelling's likeliest total of background, over its number of data."""
+        shortfalls, precision = self.rate_prior(labellings.pulls)
+        return np.exp(shortfalls * precision / (precision + self.information))
 
     def with_data(self, labels: Flags, added: Floats, rng: np.random.Generator) -> "Pool":
         """The pool in which the `labels` are the observed ones, and `added` events are data too."""
@@ -166,7 +180,7 @@ def pool_events(simulation: Sample, data: Floats, rate: Rate, rng: np.random.Gen
     simulated = partition.of(simulation.values)
     members = _rows_by_stratum(simulated, len(partition))
     n_tame = len(partition) - len(partition.balls)
-    weights = evened(simulation.values, weights, members[:n_tame], rng)
+    weights = resampled(simulation.values, weights, members[:n_tame], rng)
 
     ceilings = [_ceilings(weights[rows], repeating_ceiling) for rows in members[:n_tame]]
     for rows, wild in zip(members[n_tame:], partition.wild_rows, strict=True):
@@ -190,7 +204,7 @@ def pool_events(simulation: Sample, data: Floats, rate: Rate, rng: np.random.Gen
     n_simulated = np.count_nonzero(~labels)
     if n_simulated < _FEWEST_SIMULATED or not labels.any():
         raise ValueError(
-            f"The simulation is too thin for a search: it is worth {n_simulated} events of equal "
+            f"The simulation is too thin for a search: it amounts to {n_simulated} events of equal "
             f"weight, and at least {_FEWEST_SIMULATED} are needed. Simulate more events, or look "
             "for outliers among the weights."
         )

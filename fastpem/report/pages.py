@@ -28,14 +28,16 @@ def _search_page(result: SearchResult) -> Page:
     rows.append(("data", f"{result.n_observed:,} events, {_expectation(result)}"))
     rows += _adjustment_rows(result.adjustments)
     if result.variations:
-        rows.append(("no variation", _effect(result.without_variations)))
+        rows.append(("without variations", _effect(result.without_variations)))
     for name, effect in result.variations.items():
-        text = f"{_effect(effect)}, at {effect.strength:.0%} of it"
+        text = f"{_effect(effect)}; the data ask for {effect.strength:.0%} of this variation"
         if 2 * effect.n_simulated < result.without_variations.n_simulated:
             text += f", which leaves ONLY {effect.n_simulated:,.0f} effective events"
-        rows.append((f"{shown_name(name)} alone", text))
+        rows.append((f"with {shown_name(name)} alone", text))
     if result.n_failed_toys:
-        rows.append(("FAILED TOYS", f"{result.n_failed_toys}, counted as reaching the data"))
+        rows.append(
+            ("FAILED TOYS", f"{result.n_failed_toys}, counted as having as strong an excess")
+        )
     return Page(_verdict(result), [*rows, ("seed", str(result.seed))])
 
 
@@ -95,9 +97,9 @@ def _verdict(result: SearchResult) -> str:
     if not n_toys:
         verdict = "No p-value, as no toys were run: the excess below may be a fluctuation"
     elif result.is_bound:
-        verdict = f"p <= {p}, Z >= {z} (global): none of {n_toys:,} toys reached the data"
+        verdict = f"p <= {p}, Z >= {z} (global): none of {n_toys:,} toys had as strong an excess"
     else:
-        reached = f"{result.n_reached:,} of {n_toys:,} toys reached the data"
+        reached = f"{result.n_reached:,} of {n_toys:,} toys had as strong an excess"
         verdict = f"p = {p}, Z = {z} (global): {reached}"
     if result.p_value > _NOTEWORTHY:
         finding = "Too few toys to tell" if result.is_bound else "No significant excess"
@@ -113,7 +115,12 @@ def _extrapolation_rows(result: SearchResult) -> list[Row]:
         return []
     z, error = result.extrapolated_significance, result.extrapolation_error
     if not math.isnan(z):
-        return [("extrapolation", f"Z = {z:.1f} +- {error:.1f} from the toys' tail, not counted")]
+        return [
+            (
+                "extrapolation",
+                f"Z = {z:.1f} +- {error:.1f} from a fit to the toys' tail, and not a count",
+            )
+        ]
     if not math.isnan(bound := result.extrapolated_bound):
         return [("extrapolation", f"Z >= {bound:.1f}, as far as the toys' tail can be followed")]
     if len(result.toys) < FEWEST_TOYS:
@@ -133,20 +140,23 @@ def _adjustment_rows(adjustments: Adjustments) -> list[Row]:
         grids = [f"{shown_name(name)} in {grid}" for name, grid in adjustments.precision.items()]
         rows.append(("precision", f"differs between the samples; compared {_listed(grids)}"))
     if adjustments.wild_weights:
-        shares = [f"row {row} ({share:.2%})" for row, share in adjustments.wild_weights.items()]
-        rows.append(("wild weights", f"little can be seen near simulated {_listed(shares)}"))
+        shares = [
+            f"row {row} ({share:.2%} of the total)"
+            for row, share in adjustments.wild_weights.items()
+        ]
+        rows.append(("wild weights", f"a signal is hard to see near simulated {_listed(shares)}"))
     return rows
 
 
 def _expectation(result: SearchResult) -> str:
     if result.settings.expected_background is None:
-        return "compared in shape only"
+        return "compared with the simulation in shape only"
     count, deviation = result.settings.expected_background
     return f"against {count:,.7g}{f' +- {deviation:,.3g}' * (deviation > 0)} expected"
 
 
 def _effect(effect: Effect) -> str:
-    bump = f"{effect.n_signal:,.0f} events"
+    bump = f"a bump of {effect.n_signal:,.0f} events"
     if math.isnan(effect.p_value):
         return bump
     return f"p {'<=' if effect.is_bound else '='} {effect.p_value:.2g}, {bump}"
@@ -177,8 +187,8 @@ def _background_rows(background: Background) -> list[Row]:
     origin, fit = background.simulation.origin, background.fit
     events = f"{origin.n_events:,} events"
     if round(origin.effective_size) != origin.n_events:
-        events += f" (weighted, worth {origin.effective_size:,.0f})"
-    model = counted(fit.mixture.n_components, "component")
+        events += f" (weighted; effective size {origin.effective_size:,.0f})"
+    model = f"modelled by {counted(fit.mixture.n_components, 'Gaussian')}"
     if not fit.converged:
         model += f", {_convergence(fit.converged, fit.n_iter)}"
     rows = [("variables", _names(background.variables)), ("simulation", f"{events}, {model}")]
@@ -186,7 +196,9 @@ def _background_rows(background: Background) -> list[Row]:
         rows.insert(1, ("left out", f"{_names(origin.identifiers)}, taken for identifiers"))
     goodness = background.goodness_of_fit
     if goodness.n_held_out:
-        check = f"p = {goodness.p_value:.2g} on {goodness.n_held_out:,} held-out events"
+        check = (
+            f"p = {goodness.p_value:.2g} for that model, on {goodness.n_held_out:,} held-out events"
+        )
         if goodness.p_value < _POOR_FIT:
             check += f": off by {goodness.misfit:.0%} in {_names(goodness.variables)}"
         rows.append(("goodness of fit", check))
@@ -207,7 +219,7 @@ def _rounded(values: Iterable[float], uncertainty: float) -> list[str]:
 
 
 def _convergence(converged: bool, n_passes: int) -> str:
-    return f"{'converged' if converged else 'NOT CONVERGED'} after {n_passes:,} passes"
+    return f"{'converged' if converged else 'NOT CONVERGED'} after {n_passes:,} EM iterations"
 
 
 def counted(number: int, noun: str) -> str:

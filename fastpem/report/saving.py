@@ -21,9 +21,17 @@ _FORMAT = "fastpem"
 
 
 def save(result: object, path: PathLike) -> None:
-    """Write a mixture, a fit, a background or a result. An old file stays until the new is whole.
+    """Write a mixture, a fit, a background or a `result` to `path`, as JSON.
 
-    Only a `Background` that is saved on its own takes its simulated events along.
+    An old file stays until the new one is whole. Only a `Background` that is saved on its own
+    takes its simulated events along.
+
+    Examples
+    --------
+    >>> import fastpem
+    >>> fastpem.save(fastpem.Mixture([1], [[0]], [[[1]]]), "mixture.json")
+    >>> fastpem.load("mixture.json").n_components
+    1
     """
     name = type(result).__name__
     if name not in KINDS or not isinstance(result, KINDS[name].record):
@@ -44,7 +52,7 @@ def save(result: object, path: PathLike) -> None:
 
 
 def load(path: PathLike) -> Any:
-    """Read what `save` wrote. Nothing in the file is executed."""
+    """Read the record that `save` wrote to `path`, by any release. Nothing in the file is executed."""
     name = repr(os.fspath(path))
     with open(os.path.expanduser(path), "rb") as file:
         start = file.read(4096)

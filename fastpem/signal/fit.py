@@ -4,22 +4,28 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 
 import numpy as np
 
 from fastpem.arrays import Floats, Integers, RandomSource
 from fastpem.background.fit import Background, density_in, learn_background
-from fastpem.bumps.local_fit import Judged
-from fastpem.bumps.search import Finder, blind_model
+from fastpem.bumps.batches import Bumps
+from fastpem.bumps.growth import in_reported_variables
+from fastpem.bumps.look_elsewhere import choice_cost
+from fastpem.bumps.preparation import BumpSearch, SignalModel, prepare_search
+from fastpem.bumps.test_statistic import Findings, strongest_bumps
 from fastpem.em.rate import UNKNOWN_RATE
 from fastpem.events.matching.reconcile import Reconciled, reconcile
 from fastpem.events.tables import EventsLike
+from fastpem.kernels.em import passes
+from fastpem.kernels.layout import Events
 from fastpem.mixture.choose_count import ComponentChoice, component_counts
 from fastpem.mixture.problem import NO_PENALTY, Candidate
-from fastpem.model.forms import Form, FormName, form_named
+from fastpem.model.forms import FormName, form_named
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty, PenaltyChoice, check_penalty
-from fastpem.permutation.pool import Splits, pool_events
+from fastpem.permutation.pool import Labellings, pool_events
 from fastpem.progress import progress_bar
 from fastpem.signal.fixed_background import FrozenFit
 from fastpem.signal.record import SignalFit, no_signal, summarise
@@ -37,10 +43,28 @@ def fit_signal(
     rng: RandomSource = None,
     progress: bool | None = None,
 ) -> SignalFit:
-    """Fit Gaussian excesses in the data over a frozen background.
+    """Fit Gaussian excesses in the data over a fixed background.
 
     The largest excess is fitted even if it is a fluctuation: only `search` says whether it is.
-    With `penalty="auto"` the signal chooses its variables, and with None it uses all.
+
+    Parameters
+    ----------
+    data : array, table or paths
+        Observed events, with the background's variables.
+    background : Background
+        From `fit_background`.
+    n_components : int or sequence of int, optional
+        The number of Gaussians, or several numbers to choose from. By default BIC chooses.
+    covariance, penalty, rng, progress
+        As in `search`.
+
+    Examples
+    --------
+    >>> import fastpem
+    >>> simulation, data, _ = fastpem.datasets.poster_anomaly(rng=0)
+    >>> signal = fastpem.fit_signal(data, fastpem.fit_background(simulation, rng=0), rng=0)
+    >>> round(signal.fraction, 2)
+    0.05
     """
     if not isinstance(background, Background):
         raise ValueError(
@@ -55,39 +79,42 @@ def fit_signal(
             background = learn_background(
                 samples.simulation, background.settings, generator, bar.update
             )
-    return signal_over(background, samples, n_components, form, penalty, generator, progress)
+    model = SignalModel(form, penalty)
+    return signal_over(background, samples, n_components, model, generator, progress)
 
 
 def signal_over(
     background: Background,
     samples: Reconciled,
     n_components: ComponentChoice,
-    form: Form,
-    penalty: PenaltyChoice,
+    model: SignalModel,
     rng: np.random.Generator,
     progress: bool | None,
 ) -> SignalFit:
     counts = component_counts(n_components, len(samples.data))
     pool = pool_events(samples.simulation, samples.data, UNKNOWN_RATE, rng)
-    finder = Finder(pool, blind_model(pool, background.settings, rng, progress), form, penalty, rng)
-    signal = fit_excesses(finder, samples.data, background, counts, form, penalty, rng, progress)
+    search = prepare_search(pool, background.settings, model, rng, progress)
+    found = strongest_bumps(search, pool.observed)
+    signal = fit_excesses(search, found, samples.data, background, counts, rng, progress)
     return replace(signal, adjustments=samples.with_wild(pool.partition.wild_rows))
 
 
 def fit_excesses(
-    finder: Finder,
+    search: BumpSearch,
+    found: Findings,
     data: Floats,
     background: Background,
     counts: list[int] | None,
-    form: Form,
-    penalty: PenaltyChoice,
     rng: np.random.Generator,
     progress: bool | None,
 ) -> SignalFit:
-    """Add the finder's excesses as components, one by one, and choose their number by BIC."""
+    """Add excesses as components, from the one that was `found` on. BIC chooses their number."""
     scores = background.transform.forward(data, rng)
-    strengths = penalty if isinstance(penalty, Penalty) else NO_PENALTY
-    rate = finder.pool.rate
+    form, strengths, rate = (
+        search.signal_model.form,
+        search.signal_model.strengths,
+        search.pool.rate,
+    )
     fits: list[tuple[Candidate, FrozenFit]] = []
     columns, memberships = np.empty(0, dtype=np.intp), np.empty((len(data), 0))
     with progress_bar(progress, "Fitting the signal", "passes") as bar:
@@ -100,11 +127,11 @@ def fit_excesses(
             model = reference(tuple(columns))
             return FrozenFit.of(scores, model, columns, memberships, form, strengths, rate)
 
-        for bump, is_clear in _excesses(finder, max(counts or [_MOST_FOUND]), form, rng):
+        for bump, is_clear in islice(_excesses(search, found, rng), max(counts or [_MOST_FOUND])):
             if fits and counts is None and not is_clear:
                 break
-            columns = np.union1d(columns, bump.bumps.variables[0])
-            new = finder.signal_probability(bump.bumps, data) * (1 - memberships.sum(axis=1))
+            columns = np.union1d(columns, bump.variables[0])
+            new = _signal_probability(search, bump, data) * (1 - memberships.sum(axis=1))
             memberships = np.column_stack([memberships, new.clip(min=0)])
             fit = fit_in(columns, memberships, strengths)
             memberships = fit.memberships
@@ -113,7 +140,7 @@ def fit_excesses(
                 if not len(kept):
                     break
                 fit = fit_in(kept, memberships, NO_PENALTY)
-            surcharge = finder.choice_cost(len(fit.events.columns))
+            surcharge = choice_cost(search.n_variables, len(fit.events.columns))
             fits.append((fit.candidate(strengths, surcharge), fit))
     if not fits:
         return no_signal(background)
@@ -124,26 +151,32 @@ def fit_excesses(
 
 
 def _excesses(
-    finder: Finder, most: int, form: Form, rng: np.random.Generator
-) -> Iterator[tuple[Judged, bool]]:
-    """The strongest bump, then the strongest without that one's events, and so on.
+    search: BumpSearch, found: Findings, rng: np.random.Generator
+) -> Iterator[tuple[Bumps, bool]]:
+    """The bump that was `found`, then the strongest without that one's events, and so on.
 
     A bump is clear if it pays BIC's price against the simulated events themselves. The mixture's
     own BIC would also buy components for what the background model got wrong.
     """
-    pool = finder.pool
-    labels = pool.is_data[None].copy()
-    for _ in range(most):
-        split = Splits(labels, pool.observed.pulls)
-        found = finder.find(split).best.get(0)
-        if found is None:
-            return
-        bump = finder.settle(found, split)
-        d = bump.bumps.variables.shape[1]
-        price = (form.n_parameters(1, d) + 1) * math.log(pool.n_data) + finder.choice_cost(d)
-        yield bump, bool(bump.deviances[0] > price)
-        rows = np.flatnonzero(labels[0])
-        probabilities = finder.signal_probability(bump.bumps, pool.events.values[rows])
-        labels[0, rows] = rng.random(len(rows)) >= probabilities
+    pool, form = search.pool, search.signal_model.form
+    labelling = pool.observed
+    while found.best:
+        fitted = in_reported_variables(search, found.best[0], labelling)
+        d = fitted.bumps.n_variables
+        price = (form.n_parameters(1, d) + 1) * math.log(pool.n_data)
+        yield fitted.bumps, bool(fitted.deviances[0] > price + choice_cost(search.n_variables, d))
+        labels = labelling.labels.copy()
+        probabilities = _signal_probability(search, fitted.bumps, pool.events.values[labels[0]])
+        labels[labelling.labels] = rng.random(len(probabilities)) >= probabilities
         if not labels.any():
             return
+        labelling = Labellings(labels, labelling.pulls)
+        found = strongest_bumps(search, labelling)
+
+
+def _signal_probability(search: BumpSearch, bump: Bumps, values: Floats) -> Floats:
+    """The probability that each of some events belongs to a lone bump."""
+    columns, model = bump.variables[0], search.blind_model
+    events = Events.plain(model.transform.on_columns(columns).forward(values[:, columns]))
+    log_model = passes.log_density(events, model.mixture.marginals(bump.variables))
+    return passes.responsibilities(events._replace(log_background=log_model), bump.parameters)[:, 0]

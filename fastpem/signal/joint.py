@@ -13,6 +13,7 @@ from fastpem.background.fit import (
     read_simulation,
     score_problem,
 )
+from fastpem.bumps.preparation import SignalModel
 from fastpem.em.constraints import Floor
 from fastpem.em.likelihood import TwoSamples
 from fastpem.em.loop import Stopping
@@ -57,10 +58,25 @@ def fit_joint(
     rng: RandomSource = None,
     progress: bool | None = None,
 ) -> SignalFit:
-    """Maximise the penalised likelihood of both samples over all parameters.
+    """Maximise the penalised likelihood of both samples over background and signal at once.
 
-    The numbers of components and the start come from `fit_background` and `fit_signal`. With
-    `covariance="tied"`, background and signal share one covariance.
+    Parameters
+    ----------
+    simulation, data, variables, weights, transform, rng, progress
+        As in `search`.
+    n_background_components, n_signal_components : int or sequence of int, optional
+        By default they come from `fit_background` and `fit_signal`, as the start does.
+    covariance : {"full", "diag", "tied"}
+        With "tied", background and signal share one covariance.
+    penalty : "auto", None or Penalty
+        With "auto", BIC chooses the strengths of h1, h2 and h3.
+
+    Examples
+    --------
+    >>> import fastpem
+    >>> simulation, data, _ = fastpem.datasets.poster_anomaly(rng=0)
+    >>> round(fastpem.fit_joint(simulation, data, transform="standardize", rng=0).fraction, 2)
+    0.05
     """
     settings = Settings.checked(covariance, transform, penalty)
     generator = np.random.default_rng(rng)
@@ -76,7 +92,12 @@ def fit_joint(
             sample, replace(settings, counts=counts, penalty=unshrunk), generator, bar.update
         )
         first = signal_over(
-            background, samples, n_signal_components, settings.form, "auto", generator, False
+            background,
+            samples,
+            n_signal_components,
+            SignalModel(settings.form, "auto"),
+            generator,
+            False,
         )
         if first.mixture is None:
             return first

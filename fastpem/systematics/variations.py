@@ -61,6 +61,12 @@ def following(variations: dict[str, Variation], samples: Reconciled) -> dict[str
     return {name: replace(v, sample=sample_of(v)) for name, v in variations.items()}
 
 
+def columns_of(declared: VariationsLike, variations: dict[str, Variation]) -> dict[str, str]:
+    """The variations that were declared as the name of a column of weights."""
+    named = ((name, given) for name, given in (declared or {}).items() if isinstance(given, str))
+    return {name: given for name, given in named if variations[name].reweights}
+
+
 def rate_range(variations: Iterable[Variation]) -> tuple[float, float]:
     """The least and the greatest total that they allow together, over the nominal one."""
     changes = np.array([variation.rate_ratio - 1 for variation in variations])

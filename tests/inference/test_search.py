@@ -145,16 +145,16 @@ def test_a_cluster_beyond_the_simulation_is_seen(rng, place):
 
 
 def test_a_failed_toy_is_reported_and_counts_against_the_discovery(rng, monkeypatch):
-    samples, original, calls = bump(rng, 80), local_fit.Judge._judge, []
+    samples, original, calls = bump(rng, 80), local_fit._fit_in_windows, []
 
-    def break_one_toy(self, bumps, windows, splits):
-        if len(splits.labels) > 1 and not calls:
+    def break_one_toy(bump_search, bumps, windows, labellings):
+        if len(labellings.labels) > 1 and not calls:
             calls.append(1)
-            bumps.covariances[bumps.splits == 2] *= 0
+            bumps.covariances[bumps.labelling == 2] *= 0
         with np.errstate(all="ignore"):
-            return original(self, bumps, windows, splits)
+            return original(bump_search, bumps, windows, labellings)
 
-    monkeypatch.setattr(local_fit.Judge, "_judge", break_one_toy)
+    monkeypatch.setattr(local_fit, "_fit_in_windows", break_one_toy)
     result = search(*samples, n_toys=30, rng=0)
     assert (result.n_failed_toys, result.p_value, result.is_bound) == (1, 2 / 31, False)
     assert "FAILED TOYS" in str(result)

@@ -1,0 +1,67 @@
+"""All that the bump search needs. It is prepared without the labels, which makes toys fair."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastpem.arrays import Floats
+from fastpem.background.fit import Background, Settings, learn_background
+from fastpem.bumps.box_scan import BoxScan
+from fastpem.bumps.look_elsewhere import LocationPrior
+from fastpem.model.forms import DIAGONAL, FULL, Form
+from fastpem.model.penalty import Penalty, PenaltyChoice
+from fastpem.permutation.pool import Pool
+from fastpem.progress import progress_bar
+
+
+@dataclass(frozen=True)
+class SignalModel:
+    """The user's choice of the signal's covariance and penalty."""
+
+    form: Form
+    penalty: PenaltyChoice
+
+    @property
+    def bump_form(self) -> Form:
+        """A lone component has no other one to be tied to."""
+        return DIAGONAL if self.form.diagonal else FULL
+
+    @property
+    def selects_variables(self) -> bool:
+        return self.penalty == "auto"
+
+    @property
+    def strengths(self) -> Penalty:
+        return self.penalty if isinstance(self.penalty, Penalty) else Penalty()
+
+
+@dataclass(frozen=True, eq=False)
+class BumpSearch:
+    pool: Pool
+    blind_model: Background  # The density of the data if there is no signal.
+    scores: Floats  # The pooled events, after the blind model's transform.
+    boxes: BoxScan
+    locations: LocationPrior
+    signal_model: SignalModel
+
+    @property
+    def n_variables(self) -> int:
+        return self.scores.shape[1]
+
+
+def prepare_search(
+    pool: Pool,
+    modelling: Settings | Background,
+    signal_model: SignalModel,
+    rng: np.random.Generator,
+    progress: bool | None = False,
+) -> BumpSearch:
+    """Fit the blind model as `modelling` says, or take that of a pool like this one."""
+    if isinstance(modelling, Background):
+        model = modelling
+    else:
+        with progress_bar(progress, "Preparing the search", "passes") as bar:
+            model = learn_background(pool.sample, modelling, rng, bar.update, checked=False)
+    scores = model.transform.forward(pool.events.values, rng)
+    boxes = BoxScan(scores, pool.chances, model.mixture)
+    return BumpSearch(pool, model, scores, boxes, LocationPrior(model.transform), signal_model)
