@@ -52,7 +52,7 @@ def save(result: object, path: PathLike) -> None:
 
 
 def load(path: PathLike) -> Any:
-    """Read the record that `save` wrote to `path`, by any release. Nothing in the file is executed."""
+    """Read the record that any release saved to `path`. Nothing in the file is executed."""
     name = repr(os.fspath(path))
     with open(os.path.expanduser(path), "rb") as file:
         start = file.read(4096)
