@@ -11,7 +11,7 @@ _SPILL = 0.01  # The variance that events above a ceiling may add, as a share.
 _WILD = 5.0  # Times the heaviest weight that is not among the few heaviest.
 _STEEPEST_TAIL = 0.6  # A Pareto shape. From 1/2 on, weights have no variance.
 _CLIPPED_SIGMAS = 0.25
-_FARTHEST = 1000.0  # Times as many events as were simulated.
+_FARTHEST = 1e5  # Times as many events as were simulated.
 
 
 def wild_among(weights: Floats) -> Integers:
@@ -48,11 +48,11 @@ def covering_ceiling(weights: Floats) -> float:
 def _expected_largest(weights: Floats) -> float:
     """From Hill's fit of a Pareto tail to the few heaviest events.
 
-    Where those carry all the variance, the tail is followed far beyond the last of them.
+    Where those carry most of the weight, the tail is followed far beyond the last of them.
     """
     heaviest = np.sort(weights)[::-1][: FEW + 1]
     shape = min(np.log(heaviest[:-1] / heaviest[-1]).mean(), _STEEPEST_TAIL)
-    share = np.square(heaviest).sum() / np.square(weights).sum()
+    share = heaviest.sum() / weights.sum()
     return float(heaviest[-1] * ((len(heaviest) - 1) * _FARTHEST**share) ** shape)
 
 

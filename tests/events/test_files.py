@@ -82,7 +82,7 @@ CONTAINERS = {
     "list of frames": lambda table: [pd.DataFrame(table)[:70], pl.DataFrame(table)[70:]],
     "dask": lambda table: da.from_array(np.asarray(structured(table)), chunks=130),
 }
-SAMPLES = columns(0, 600), columns(1, 200)
+SAMPLES = columns(0, 600), columns(1, 200) | {"w": np.ones(200)}
 
 
 def found(simulation, data):

@@ -43,7 +43,7 @@ CLEAN = {
 
 @pytest.mark.parametrize("name", CLEAN)
 def test_ties_by_chance_stay(rng, name):
-    for sizes in [(10_000, 1000), (1000, 1000), (300, 3000)]:
+    for sizes in [(10_000, 1000), (1000, 1000), (300, 3000), (200_000, 100_000)]:
         assert reconciled(*(CLEAN[name](rng, n) for n in sizes)).adjustments == Adjustments()
 
 
@@ -88,6 +88,13 @@ def test_observed_copies_give_the_result_of_the_clean_data(rng, copied):
     assert (result.statistic, result.n_observed) == (clean.statistic, 900)
     assert f"{len(copied)} observed rows repeat others" in str(result)
     assert "copies" not in str(clean)
+
+
+@pytest.mark.parametrize("size", [1000, 100_000])
+def test_copies_show_even_where_every_value_is_tied(rng, size):
+    simulation = rng.choice(rng.normal(size=size).round(2), 10 * size)
+    sample = reconciled(simulation, rng.normal(size=size).round(2)).simulation
+    assert sample.effective_size == pytest.approx(size / 1.1, rel=0.3)
 
 
 def test_copies_among_ties_are_taken_out_in_proportion(rng):

@@ -83,7 +83,7 @@ def test_sorted_chunks_reach_the_optimum(source):
 
 
 def test_a_search_thins_any_source_to_the_same_events(source, monkeypatch):
-    monkeypatch.setattr(fastpem.inference.search, "_ALWAYS_SIMULATED", 0)
+    monkeypatch.setattr(fastpem.inference.inputs, "_ALWAYS_SIMULATED", 0)
     events, options = source
     data = np.vstack([TRUTH.sample(100, rng=1), np.random.default_rng(0).normal(-2, 0.1, (25, 2))])
     expected = search(EVENTS, data, weights=WEIGHTS, n_toys=20, rng=0)

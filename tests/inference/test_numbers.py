@@ -27,7 +27,7 @@ def test_a_run_that_stopped_has_the_p_value_of_besag_and_clifford(samples):
     n_toys = len(result.toys)
     assert (result.stopped_early, result.n_reached, result.p_value) == (True, 10, 10 / n_toys)
     assert result.without_variations.p_value == result.p_value
-    assert f": 10 of {n_toys} toys reached" in str(result)
+    assert f": 10 of {n_toys} toys had" in str(result)
     assert search(*samples, n_toys=n_toys, rng=0).p_value == 10 / n_toys
     assert search(*samples, n_toys=n_toys - 1, rng=0).p_value == 10 / n_toys
     assert search(*samples, n_toys=n_toys, first_toy=0, rng=0).p_value == 11 / (n_toys + 1)

@@ -150,7 +150,7 @@ def test_files_of_version_1_still_open():
     assert result.settings.expected_background == (400, 20)
     assert_allclose(result.signal.log_ratio(events), expected["log_ratio"], rtol=1e-10)
     assert_allclose(background.logpdf(events), expected["logpdf"], rtol=1e-10)
-    rounded = {name: column.round(2) for name, column in events.items()}
-    assert fastpem.fit_signal(rounded, background, rng=0).background is background
+    drawn = table(background.sample(50, rng=0))
+    assert fastpem.fit_signal(drawn, background, rng=0).background is background
     assert load(folder / "scan.json").power.tolist() == [0.0, 1.0]
     assert load(folder / "limit.json").expected == 4.5

@@ -1,95 +1,128 @@
 """Tells copies of one event from different events that happen to be equal.
 
-Equal events are chance if the other sample hits the same values, or if the next values on the grid
-of rounding are hit as often. Copies are repeats that neither of these controls explains.
+Different events give each value a Poisson count, and copies give it a larger variance. So counts
+are compared between neighbouring values on the grid of rounding, which a real signal raises alike.
+Whatever the other sample shows too, such as a sentinel, is a feature of the variable.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastpem.arrays import Floats, Integers
+from fastpem.arrays import Flags, Floats, Integers
 from fastpem.events.matching.grids import MANY_VALUES, Grid, Tally, are_one_number, grid_of
 
 _FEWEST_REPEATS = 4  # Fewer may be chance even in float32, and could not fake a signal.
+_CLEAR = 4.5  # Standard errors.
+_MOST_SENTINELS = 4
+_BAND = 2**14  # Events.
 _ROUND = Grid(base=10, digits=4)  # In a column of more digits, such a value was set and not drawn.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-class _Control(NamedTuple):
-    """Events that stand in for a sample's own, at each of its distinct rows."""
+class _Counts(NamedTuple):
+    """(3, rows): the events at each distinct row of a sample, one step below it, and one above."""
 
-    counts: Floats | Integers
-    worth: Floats  # In events of the sample.
-
-    def explains(self, repeats: Integers) -> bool:
-        """Whether chance may have given the repeats of the rows that have no control event.
-
-        By chance, k + 1 equal events are as common as k and one of the control, over k + 1.
-        """
-        alone = repeats[self.counts == 0]
-        expected = (self.worth / (repeats + 2))[self.counts == 1].sum()
-        is_few = len(alone) < MANY_VALUES or alone.sum() < _FEWEST_REPEATS
-        return bool(is_few or np.count_nonzero(alone) < 1 + 3 * expected + 6 * np.sqrt(expected))
+    own: Floats
+    other: Floats  # What the other sample leads one to expect.
 
 
-def originals(values: Floats, other: Floats, other_shares: Floats) -> Integers | None:
-    """For each row, the first row of the same event; None if there are no copies."""
+def originals(values: Floats, other: Floats, expected: Floats) -> Integers | None:
+    """For each row, the first row of the same event; None if there are no copies.
+
+    Each event of the `other` sample stands for so many `expected` events of this one.
+    """
     keys = _keys(values)
-    distinct, counts = Tally.of(keys)
-    if len(values) - len(counts) < _FEWEST_REPEATS:
+    counts = Tally.of(keys).counts
+    if len(values) - len(counts) < _FEWEST_REPEATS or len(counts) < MANY_VALUES:
         return None
-    is_multiple = len(counts) >= 2 * MANY_VALUES and (factor := np.gcd.reduce(counts)) > 1
-    shared = _Control(*_sums_at(distinct, _keys(other), np.abs(other_shares) * len(values)))
-    if not is_multiple and shared.explains(counts - 1):
+    if len(values) > 4 * _BAND and _is_clean_in_a_band(values, other, expected):
         return None
-    order, firsts = keys.argsort(kind="stable"), counts.cumsum() - counts
-    n_events = counts // factor if is_multiple else _n_events(values, order[firsts], counts, shared)
+    order, starts = keys.argsort(), counts.cumsum() - counts
+    if (factor := np.gcd.reduce(counts)) > 1:
+        n_events = counts // factor
+    else:
+        rows = values[order[starts]]
+        n_events = _n_events(rows, counts, _counts_near(rows, values, other, expected))
     if n_events.sum() == len(values):
         return None
-    starts = firsts.repeat(counts)
+    order, starts = keys.argsort(kind="stable"), starts.repeat(counts)
     found = np.empty(len(values), dtype=np.intp)
     found[order] = order[starts + (np.arange(len(values)) - starts) % n_events.repeat(counts)]
     return found
 
 
-def _n_events(values: Floats, firsts: Integers, counts: Integers, shared: _Control) -> Integers:
-    """How many different events lie at each distinct row, whose first is given."""
-    rows = values[firsts]
+def _is_clean_in_a_band(values: Floats, other: Floats, expected: Floats) -> bool:
+    """Whether a band of a large sample has ties, all by chance. That spares the rest."""
+    first = 2 * len(values) // 3  # The median may be 0, where floats are too fine to tie.
+    low, high = np.sort(values[:, 0])[[first, first + _BAND]]
+    own, others = ((low < events[:, 0]) & (events[:, 0] < high) for events in (values, other))
+    n_tied = np.count_nonzero(Tally.of(_keys(values[own])).counts > 1)
+    return (
+        bool(n_tied >= MANY_VALUES)
+        and originals(values[own], other[others], expected[others]) is None
+    )
+
+
+def _n_events(rows: Floats, counts: Integers, near: _Counts) -> Integers:
+    """How many different events lie at each distinct row."""
     is_round = are_one_number(_ROUND.rounded(rows), rows).all(axis=1)
-    is_set = is_round & (is_round.mean() < 0.1)
-    repeats = np.where(is_set, 0, counts - 1)
-    if shared.explains(repeats) or (nearby := _nearby(rows, counts, values)).explains(repeats):
+    is_drawn = ~is_round | (is_round.mean() > 0.1)
+    shared = np.minimum(near.own[0], near.other[0])
+    sentinels = np.argpartition(-shared, _MOST_SENTINELS)[:_MOST_SENTINELS]
+    is_drawn[sentinels[shared[sentinels] > MANY_VALUES]] = False
+    if (dispersion := _dispersion(near, is_drawn)) == 1:
         return counts
-    is_alone = (nearby.counts == 0) & (4 * shared.worth * (shared.counts > 1) < counts) & ~is_set
-    # Elsewhere the copies cannot be told, and are taken to be as common.
-    usual = counts[is_alone].clip(max=np.quantile(counts[is_alone], 0.99)).mean()
-    rounded = np.diff(np.floor((counts / usual).cumsum() + 0.5), prepend=0).astype(np.intp)
+
+    # Where chance ties are common too, copies cannot be told and are taken out in proportion.
+    is_alone = is_drawn & ~near.own[1:].any(axis=0) & (4 * near.other[0] < counts + 4)
+    if is_alone.mean() > 0.5:
+        dispersion = counts[is_alone].clip(max=np.quantile(counts[is_alone], 0.99)).mean()
+    rounded = np.diff(np.floor((counts / dispersion).cumsum() + 0.5), prepend=0).astype(np.intp)
     return np.where(is_alone, 1, rounded.clip(1, counts))
 
 
-def _nearby(rows: Floats, counts: Integers, values: Floats) -> _Control:
-    """The events one step away on either side, in the variable that has the most values."""
+def _dispersion(near: _Counts, is_used: Flags) -> float:
+    """The variance of the counts over that of Poisson, or 1 unless it is clearly larger.
+
+    If two neighbouring counts differ by d, and the other sample's by e, then d (d - e) is on
+    average their sum times the dispersion.
+    """
+    own, other = near.own[:, is_used], near.other[:, is_used]
+    is_pair = np.array([own[1] == 0, own[0] > 0])  # Two occupied rows are a pair only once.
+    sums, steps, other_steps = own[0] + own[1:], own[0] - own[1:], other[0] - other[1:]
+    sums, products = sums[is_pair], (steps * (steps - other_steps))[is_pair]
+    excesses = products / sums - 1
+    has_no_chance_ties = excesses.min(initial=0) >= 0 and excesses.sum() >= 2 * _FEWEST_REPEATS
+    if has_no_chance_ties or excesses.sum() > _CLEAR * np.sqrt(np.square(excesses).sum()):
+        return max(float(products.sum() / sums.sum()), 1.0)
+    return 1.0
+
+
+def _counts_near(rows: Floats, values: Floats, other: Floats, expected: Floats) -> _Counts:
+    """The steps are along the variable that has the most values."""
     tallies = [Tally.of(column) for column in values.T]
     finest = int(np.argmax([len(tally.values) for tally in tallies]))
-    hits = np.zeros(len(rows))
-    if grid := grid_of(tallies[finest]):
-        column, moved = rows[:, finest], rows.copy()
-        keys = []
-        for n_steps in (0, -1, 1):
-            moved[:, finest] = grid.rounded(grid.rounded(column + n_steps * grid.steps_at(column)))
-            keys.append(_keys(moved))
-        for beside in keys[1:]:
-            hits += _sums_at(beside, keys[0], counts)[1]
-    return _Control(hits, hits / 2)
+    grid = grid_of(tallies[finest])
+
+    def keys_of(events: Floats, n_steps: int = 0) -> np.ndarray:
+        if grid is None:  # Without a grid, a row has no neighbours.
+            return _keys(events) + np.uint64(n_steps % 3)
+        column, moved = events[:, finest], events.copy()
+        stepped = grid.rounded(column + n_steps * grid.steps_at(column))
+        moved[:, finest] = grid.rounded(stepped)
+        return _keys(moved)
+
+    wanted = np.array([keys_of(rows, n_steps) for n_steps in (0, -1, 1)])
+    own = _sums_at(wanted, keys_of(values), np.ones(len(values)))
+    return _Counts(own, _sums_at(wanted, keys_of(other), expected))
 
 
-def _sums_at(wanted: np.ndarray, keys: np.ndarray, terms: np.ndarray) -> tuple[Integers, Floats]:
-    """For each wanted key, the number of `keys` that are the same, and the sum of their terms."""
-    order = keys.argsort()
-    sums = np.append(0, terms[order].cumsum())
-    first, end = (np.searchsorted(keys[order], wanted, side) for side in ("left", "right"))
-    return end - first, sums[end] - sums[first]
+def _sums_at(wanted: np.ndarray, keys: np.ndarray, terms: Floats) -> Floats:
+    """For each wanted key, the sum of the terms that have it."""
+    _, places = np.unique(np.append(wanted, keys), return_inverse=True)
+    sums = np.bincount(places[wanted.size :], terms, places.max() + 1)
+    return sums[places[: wanted.size]].reshape(wanted.shape).astype(float)
 
 
 def _keys(rows: Floats) -> np.ndarray:

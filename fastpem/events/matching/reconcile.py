@@ -59,9 +59,9 @@ def reconcile(simulation: Sample, data: Floats) -> Reconciled:
 
     # Copies go before rounding, which would make other events equal too.
     if n_tied == data.shape[1]:
-        simulated = originals(simulation.values, data, _equal_shares(data))
+        simulated = originals(simulation.values, data, len(sample.values) * _equal_shares(data))
         sample = _merged(simulation, simulated)
-        if (observed := originals(data, sample.values, sample.shares)) is not None:
+        if (observed := originals(data, sample.values, len(data) * sample.shares)) is not None:
             data = data[np.unique(observed)]
 
     for j, rounding in roundings.items():
