@@ -46,7 +46,12 @@ class Rounding(NamedTuple):
         ]
         misfits = [_largest_misfit(both, shares) for both in trials]
         misfits[0] -= _BETTER
-        return trials[int(np.argmin(misfits))]
+        best = np.concatenate(trials[int(np.argmin(misfits))])
+        # A value keeps the spelling of its first event, unless that one has moved.
+        _, firsts, places = np.unique(best, return_index=True, return_inverse=True)
+        old, new = np.concatenate(columns)[firsts], best[firsts]
+        is_same = self.grid.holds(old) & (self.grid.rounded(old) == new)
+        return np.split(np.where(is_same, old, new)[places], [len(columns[0])])
 
     def _moved(self, values: Floats, old: Grid | None, way: _Way) -> Floats:
         """Values on an `old` grid first spread over their step, or the new would fill unevenly."""

@@ -43,37 +43,38 @@ class Reconciled(NamedTuple):
 
 def reconcile(simulation: Sample, data: Floats) -> Reconciled:
     """What needs no change is returned as the very same object. Nothing here is random."""
-    sample, n_observed, simulated = simulation, len(data), None
+    given, n_observed = simulation, len(data)
     precision: dict[Variable, str] = {}
-    roundings = {}
-    n_tied = 0
+    roundings, n_tied = {}, 0
     for j, name in enumerate(simulation.variables):
-        tallies = [Tally.of(values[:, j]) for values in (simulation.values, data)]
-        if sum(len(tally.values) for tally in tallies) == len(simulation.values) + len(data):
+        columns = [simulation.values[:, j], data[:, j]]
+        tallies = [Tally.of(column) for column in columns]
+        if sum(len(tally.values) for tally in tallies) == sum(map(len, columns)):
             continue
         n_tied += 1
-        if rounding := coarser_rounding([simulation.values[:, j], data[:, j]], tallies):
+        if rounding := coarser_rounding(columns, tallies):
             roundings[j], precision[name] = rounding, str(rounding.grid)
-        elif (spelled := respelled(data[:, j], *tallies[::-1])) is not None:
+        elif (spelled := respelled(columns[1], *tallies[::-1])) is not None:
             data, precision[name] = _with_column(data, j, spelled), "the digits of the simulation"
 
     # Copies go before rounding, which would make other events equal too.
+    firsts = None
     if n_tied == data.shape[1]:
-        simulated = originals(simulation.values, data, len(sample.values) * _equal_shares(data))
-        sample = _merged(simulation, simulated)
-        if (observed := originals(data, sample.values, len(data) * sample.shares)) is not None:
-            data = data[np.unique(observed)]
+        firsts = originals(given.values, data, len(given.values) * _equal_shares(data))
+        simulation = _merged(given, firsts)
+        observed = originals(data, simulation.values, len(data) * simulation.shares)
+        data = data if observed is None else data[np.unique(observed)]
 
     for j, rounding in roundings.items():
-        first, second = rounding.applied(
-            [sample.values[:, j], data[:, j]], [sample.shares, _equal_shares(data)]
-        )
-        sample = replace(sample, values=_with_column(sample.values, j, first))
-        data = _with_column(data, j, second)
+        columns = [simulation.values[:, j], data[:, j]]
+        rounded = rounding.applied(columns, [simulation.shares, _equal_shares(data)])
+        data = _with_column(data, j, rounded[1])
+        if not np.array_equal(rounded[0], columns[0]):
+            simulation = replace(simulation, values=_with_column(simulation.values, j, rounded[0]))
 
-    n_copies = len(simulation.values) - len(sample.values), n_observed - len(data)
-    adjustments = Adjustments(*n_copies, precision, {}, sample.origin.identifiers)
-    return Reconciled(sample, data, adjustments, simulated)
+    n_copies = len(given.values) - len(simulation.values), n_observed - len(data)
+    adjustments = Adjustments(*n_copies, precision, {}, given.origin.identifiers)
+    return Reconciled(simulation, data, adjustments, firsts)
 
 
 def _merged(sample: Sample, firsts: Integers | None) -> Sample:
