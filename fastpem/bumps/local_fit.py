@@ -6,9 +6,9 @@ from fastpem.arrays import Floats, Integers
 from fastpem.bumps.batches import Bumps, FittedBumps
 from fastpem.bumps.preparation import BumpSearch
 from fastpem.em.constraints import Constraint, Floor
+from fastpem.em.expected_count import WithRate
 from fastpem.em.likelihood import Windows
 from fastpem.em.loop import Stopping, run_em
-from fastpem.em.rate import WithRate
 from fastpem.em.shrinkage import constraint_over
 from fastpem.kernels.bumps.deviance import contrast
 from fastpem.kernels.bumps.windows import Gathered, gather_windows, window_sizes

@@ -33,7 +33,7 @@ class Part(NamedTuple):
     first_row: int
     n_rows: int
 
-    def opened(self, names: Sequence[Variable]) -> "Table":
+    def opened(self, names: Sequence[Variable]) -> "MemoryTable":
         source = self.source
         if isinstance(source, Piece):
             source = dict(zip(names, source.read(names), strict=True))
@@ -133,12 +133,12 @@ class MemoryTable(Table):
         is_frame = isinstance(self._columns, narwhals.DataFrame)
         if is_frame and self._columns.get_column(name).dtype == narwhals.String:
             return False  # Converting text would be slow.
-        column = self._raw_column(name)
+        column = self.raw_column(name)
         is_void = column.dtype == object and all(value is None for value in column.flat)
         return flaw_of(column) is None and not is_void
 
     def holds(self, name: Variable, values: object) -> bool:
-        column, other = self._raw_column(name), np.atleast_1d(np.asarray(values))
+        column, other = self.raw_column(name), np.atleast_1d(np.asarray(values))
         return np.array_equal(column[:8], other[:8]) and np.array_equal(column, other)
 
     def matrix(self, names: Sequence[Variable]) -> Floats:
@@ -170,7 +170,7 @@ class MemoryTable(Table):
         columns: list[np.ndarray] = []
         for name in names:
             require_name(name, self.names, self.role)
-            columns.append(self._raw_column(name))
+            columns.append(self.raw_column(name))
             require_numeric(columns[-1], name, self.role)
             if len(columns[-1]) != len(columns[0]):
                 raise ValueError(
@@ -179,7 +179,7 @@ class MemoryTable(Table):
                 )
         return columns
 
-    def _raw_column(self, name: Any) -> np.ndarray:
+    def raw_column(self, name: Any) -> np.ndarray:
         if self._array is not None:
             return self._array[:, name]
         if not isinstance(self._columns, narwhals.DataFrame):

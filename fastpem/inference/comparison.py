@@ -8,7 +8,7 @@ from fastpem.arrays import Floats
 from fastpem.background.fit import Background, Settings, learn_background
 from fastpem.bumps.preparation import BumpSearch, prepare_search
 from fastpem.bumps.test_statistic import Findings, strongest_bumps
-from fastpem.em.rate import Rate
+from fastpem.em.expected_count import Rate
 from fastpem.events.samples import Sample
 from fastpem.inference.result import Outcome, SearchSettings
 from fastpem.permutation.pool import pool_events

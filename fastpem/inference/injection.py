@@ -10,8 +10,8 @@ from fastpem.arrays import Flags, Floats, RandomSource
 from fastpem.background.fit import Background
 from fastpem.bumps.preparation import prepare_search
 from fastpem.bumps.test_statistic import strongest_bumps
-from fastpem.em.rate import Rate
-from fastpem.events.matching.reconcile import reconcile
+from fastpem.em.expected_count import Rate
+from fastpem.events.matching.reconcile import Reconciled, reconcile
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.tables import EventsLike
 from fastpem.inference.inputs import read_signal, read_simulation_again, whole_number
@@ -95,7 +95,8 @@ def injection_scan(
     planted = read_signal(result.background, signal, signal_weights)
     means = _checked_yields(yields, planted)
     modelling, model = result.background.settings, result.settings.signal_model
-    background = _background_pool(result, sample, generator)
+    background, samples = _background_pool(result, sample, generator)
+    planted = samples.alike(planted)
 
     toys = result.toys
     if len(toys) < _N_TOYS or result.varied_outcomes:
@@ -125,7 +126,9 @@ def injection_scan(
     return InjectionScan(means, judged[..., 0], judged[..., 1].mean(axis=1) >= 0.5, ceiling)
 
 
-def _background_pool(result: SearchResult, simulation: Sample, rng: np.random.Generator) -> Pool:
+def _background_pool(
+    result: SearchResult, simulation: Sample, rng: np.random.Generator
+) -> tuple[Pool, Reconciled]:
     """Events from which both samples of an experiment are drawn.
 
     The simulation has none to spare, so the fitted background makes up the data's number.
@@ -133,9 +136,10 @@ def _background_pool(result: SearchResult, simulation: Sample, rng: np.random.Ge
     expectation = result.settings.expected_background
     n_events = max(round(expectation[0]), 2) if expectation else result.n_observed
     drawn = result.background.sample(n_events, rng=rng)
-    simulation = reconcile(simulation, drawn).simulation
+    samples = reconcile(simulation, drawn)
+    simulation = samples.simulation
     rate = Rate.of(expectation, simulation.origin.effective_size)._replace(expected=n_events)
-    return pool_events(simulation, drawn, rate, rng)
+    return pool_events(simulation, samples.data, rate, rng), samples
 
 
 def _checked_yields(yields: ArrayLike, signal: Sample) -> Floats:

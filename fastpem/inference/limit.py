@@ -114,7 +114,7 @@ def upper_limit(
     samples = reconcile(sample, values)
     sample, values, varied = samples.simulation, samples.data, following(varied, samples)
     with progress_bar(progress, "Fitting the signal", "passes") as bar:
-        bins_of, unseen = _binning(background, planted, generator, bar.update)
+        bins_of, unseen = _binning(background, samples.alike(planted), generator, bar.update)
 
     def template(events: Sample) -> _Template:
         return _Template.of(bins_of(events.values), events)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastpem.arrays import RandomSource
 from fastpem.background.fit import Background
-from fastpem.em.rate import ExpectedLike, checked_expectation
+from fastpem.em.expected_count import ExpectedLike, checked_expectation
 from fastpem.events.columns import Variable
 from fastpem.events.samples import WeightsLike
 from fastpem.events.tables import EventsLike

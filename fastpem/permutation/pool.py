@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers
-from fastpem.em.rate import Rate
+from fastpem.em.expected_count import Rate
 from fastpem.events.samples import Sample, effective_weights
 from fastpem.events.sampling import EVEN_SHARE
 from fastpem.kernels.layout import ABSENT

@@ -144,7 +144,9 @@ def _adjustment_rows(adjustments: Adjustments) -> list[Row]:
             f"row {row} ({share:.2%} of the total)"
             for row, share in adjustments.wild_weights.items()
         ]
-        rows.append(("wild weights", f"a signal is hard to see near simulated {_listed(shares)}"))
+        rows.append(
+            ("wild weights", f"simulated {_listed(shares)}, around which little can be seen")
+        )
     return rows
 
 

@@ -15,7 +15,7 @@ from fastpem.bumps.growth import in_reported_variables
 from fastpem.bumps.look_elsewhere import choice_cost
 from fastpem.bumps.preparation import BumpSearch, SignalModel, prepare_search
 from fastpem.bumps.test_statistic import Findings, strongest_bumps
-from fastpem.em.rate import UNKNOWN_RATE
+from fastpem.em.expected_count import UNKNOWN_RATE
 from fastpem.events.matching.reconcile import Reconciled, reconcile
 from fastpem.events.tables import EventsLike
 from fastpem.kernels.em import passes

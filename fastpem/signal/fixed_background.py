@@ -7,9 +7,9 @@ import numpy as np
 
 from fastpem.arrays import Floats, Integers
 from fastpem.em.constraints import Floor
+from fastpem.em.expected_count import Rate, WithRate
 from fastpem.em.likelihood import OneSample
 from fastpem.em.loop import Solutions, Stopping, run_em
-from fastpem.em.rate import Rate, WithRate
 from fastpem.em.shrinkage import constraint_over
 from fastpem.kernels.em import passes
 from fastpem.kernels.layout import Events, Parameters

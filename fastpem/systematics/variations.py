@@ -56,7 +56,7 @@ def following(variations: dict[str, Variation], samples: Reconciled) -> dict[str
     def sample_of(variation: Variation) -> Sample:
         if variation.reweights:
             return samples.reweighted(variation.sample)
-        return reconcile(variation.sample, samples.data).simulation
+        return reconcile(samples.alike(variation.sample), samples.data).simulation
 
     return {name: replace(v, sample=sample_of(v)) for name, v in variations.items()}
 

@@ -37,6 +37,7 @@ CLEAN = {
     "scores of a tree": lambda rng, n: rng.choice(LEAVES, n),
     "logarithms of rounded values": lambda rng, n: np.log(spectrum(rng, n).round(2)),
     "ratios of counts": lambda rng, n: rng.poisson(200, n) / rng.poisson(200, n),
+    "differences": lambda rng, n: spectrum(rng, n).round(1) - spectrum(rng, n).round(1),
     "sentinels": lambda rng, n: with_sentinel(rng, rng.normal(size=(n, 2))),
 }
 
@@ -58,6 +59,8 @@ def test_samples_that_are_rounded_alike_are_left_alone(decimals, p, n_observed, 
     ("draw", "signal"),
     [
         (spectrum, np.full(10, 900.0)),
+        (lambda rng, n: spectrum(rng, n).clip(max=400.25), np.full(100, 400.25)),
+        (spectrum, np.full(100, 1023.456789)),
         (lambda rng, n: rng.poisson(2, n), np.full(10, 15)),
         (lambda rng, n: spectrum(rng, n).round(1), (900 + 9 * LEAVES[:300]).round(1)),
         (lambda rng, n: rng.random(n) < 0.3, 0.3 + LEAVES[:40] / 20),
@@ -70,7 +73,7 @@ def test_a_signal_is_neither_copies_nor_another_precision(rng, draw, signal):
 @pytest.mark.parametrize("p", [1, 3])
 def test_simulated_copies_are_one_event_of_their_summed_weight(rng, p):
     events, rows, weights = rng.normal(size=(500, p)), rng.integers(500, size=900), rng.random(900)
-    sample, _, adjustments, _ = reconciled(events[rows], rng.normal(size=(200, p)), weights)
+    sample, _, adjustments, *_ = reconciled(events[rows], rng.normal(size=(200, p)), weights)
     sums = pd.Series(weights).groupby(rows, sort=False).sum()
     assert adjustments == Adjustments(simulated_copies=900 - len(sums))
     assert_array_equal(sample.values, events[sums.index])
@@ -125,6 +128,7 @@ def cut(values, n_bits):
         (np.asarray, lambda x: x.round(1).astype(np.float32), "steps of 0.1"),
         (lambda x: x.round(1), np.round, "steps of 1"),
         (np.asarray, np.floor, "steps of 1"),
+        (np.asarray, lambda x: np.ceil(x / 5) * 5, "steps of 5"),
         (np.asarray, lambda x: x // 5 * 5 + 2.5, "steps of 5"),
         (lambda x: x / 125, lambda x: x.round() / 125, "steps of 0.008"),
         (lambda x: x**3, lambda x: np.char.mod("%.3g", x**3).astype(float), "3 significant digits"),
@@ -134,7 +138,7 @@ def cut(values, n_bits):
 @pytest.mark.parametrize("order", [1, -1])
 def test_samples_are_compared_at_the_coarser_precision(rng, fine, coarse, grid, order):
     samples = [with_sentinel(rng, store(spectrum(rng, 60_000))) for store in (fine, coarse)]
-    sample, data, adjustments, _ = reconciled(*samples[::order])
+    sample, data, adjustments, *_ = reconciled(*samples[::order])
     assert adjustments == Adjustments(precision={0: grid})
     both = np.append(sample.values, data)
     cells = np.unique(both, return_inverse=True)[1].reshape(2, -1)
@@ -145,9 +149,35 @@ def test_samples_are_compared_at_the_coarser_precision(rng, fine, coarse, grid, 
 @pytest.mark.parametrize("name", ["float32-and-text", "thousandths", "cut-mantissas"])
 def test_two_spellings_of_a_value_are_one(rng, name):
     samples, _ = BACKGROUNDS[name](rng)
-    sample, data, adjustments, _ = reconciled(*samples)
+    sample, data, adjustments, *_ = reconciled(*samples)
     assert np.isin(data[:, 0], sample.values[:, 0]).all()
     assert 0 in adjustments.precision
+
+
+def test_copies_in_the_tail_of_a_large_sample(rng):
+    simulation, data = (spectrum(rng, n).astype(np.float32) for n in (200_000, 150_000))
+    kept = reconciled(simulation, np.append(data, data[data > 250])).data
+    assert np.sum(kept > 250) == pytest.approx(np.sum(data > 250), rel=0.02)
+
+
+def test_the_logarithm_of_a_rounded_variable_is_as_good_as_that_of_the_exact_one(rng):
+    simulation, data = np.log(spectrum(rng, 10_000)), spectrum(rng, 1000)
+    exact, rounded = (
+        fastpem.search(simulation, np.log(values), n_toys=0, rng=0)
+        for values in (data, data.round(1))
+    )
+    assert rounded.n_observed == 1000
+    assert rounded.statistic == pytest.approx(exact.statistic, abs=3)
+
+
+def test_signals_and_variations_are_rounded_as_the_data_are(rng):
+    simulation, signal = spectrum(rng, (20_000, 1)), rng.normal(200, 2, 4000)
+    data = np.append(spectrum(rng, 2000), signal[:100]).round()
+    result = fastpem.search(simulation, data, n_toys=0, rng=0)
+    assert 90 < fastpem.upper_limit(result, simulation, data, signal, rng=0).n_signal < 150
+    simulation, scaled = simulation.round(), (1.02 * spectrum(rng, 3000)).round()
+    variations = {"scale": 1.03 * simulation}
+    assert fastpem.search(simulation, scaled, variations=variations, rng=0).p_value > 0.01
 
 
 def test_every_call_sees_the_same_events(rng):

@@ -38,6 +38,7 @@ def test_wild_weights_are_named_by_their_rows(rng, size, tmp_path):
 def test_weights_of_the_data_are_refused(rng):
     simulation = pd.DataFrame({"x": rng.random(2000), "w": 1 + rng.random(2000)})
     data = pd.DataFrame({"x": rng.random(500), "w": rng.choice([1, 2], 500)})
+    data.loc[3, "w"] = np.nan
     background = fastpem.fit_background(simulation, weights="w", rng=0)
     for call in (
         lambda: fastpem.search(simulation, data, weights="w"),

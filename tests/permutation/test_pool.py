@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fastpem.em.rate import UNKNOWN_RATE
+from fastpem.em.expected_count import UNKNOWN_RATE
 from fastpem.events.samples import Sample, effective_weights
 from fastpem.permutation.pool import pool_events
 

@@ -10,12 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers
-from fastpem.events.matching.grids import MANY_VALUES, Grid, Tally, are_one_number, grid_of
+from fastpem.events.matching.grids import (
+    MANY_VALUES,
+    MOST_SENTINELS,
+    Grid,
+    Tally,
+    are_one_number,
+)
+from fastpem.kernels.lookup import count_up_to
 
 _FEWEST_REPEATS = 4  # Fewer may be chance even in float32, and could not fake a signal.
 _CLEAR = 4.5  # Standard errors.
-_MOST_SENTINELS = 4
-_BAND = 2**14  # Events.
+_N_BANDS, _BAND_EVENTS = 256, 128
 _ROUND = Grid(base=10, digits=4)  # In a column of more digits, such a value was set and not drawn.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -25,6 +31,7 @@ class _Counts(NamedTuple):
 
     own: Floats
     other: Floats  # What the other sample leads one to expect.
+    n_other: Floats  # (rows,): its number of events at the rows themselves.
 
 
 def originals(values: Floats, other: Floats, expected: Floats) -> Integers | None:
@@ -36,7 +43,7 @@ def originals(values: Floats, other: Floats, expected: Floats) -> Integers | Non
     counts = Tally.of(keys).counts
     if len(values) - len(counts) < _FEWEST_REPEATS or len(counts) < MANY_VALUES:
         return None
-    if len(values) > 4 * _BAND and _is_clean_in_a_band(values, other, expected):
+    if len(values) > 4 * _N_BANDS * _BAND_EVENTS and _is_clean_in_bands(values, other, expected):
         return None
     order, starts = keys.argsort(), counts.cumsum() - counts
     if (factor := np.gcd.reduce(counts)) > 1:
@@ -52,25 +59,24 @@ def originals(values: Floats, other: Floats, expected: Floats) -> Integers | Non
     return found
 
 
-def _is_clean_in_a_band(values: Floats, other: Floats, expected: Floats) -> bool:
-    """Whether a band of a large sample has ties, all by chance. That spares the rest."""
-    first = 2 * len(values) // 3  # The median may be 0, where floats are too fine to tie.
-    low, high = np.sort(values[:, 0])[[first, first + _BAND]]
-    own, others = ((low < events[:, 0]) & (events[:, 0] < high) for events in (values, other))
-    n_tied = np.count_nonzero(Tally.of(_keys(values[own])).counts > 1)
-    return (
-        bool(n_tied >= MANY_VALUES)
-        and originals(values[own], other[others], expected[others]) is None
-    )
+def _is_clean_in_bands(values: Floats, other: Floats, expected: Floats) -> bool:
+    """Whether bands all over a large sample have some ties, by chance. That spares the rest."""
+    firsts = np.linspace(0, len(values) - _BAND_EVENTS - 1, _N_BANDS).astype(np.intp)
+    edges = np.sort(values[:, 0])[np.add.outer(firsts, [0, _BAND_EVENTS]).ravel()]
+    own, others = (count_up_to(edges, events[:, 0]) % 2 == 1 for events in (values, other))
+    counts = Tally.of(_keys(values[own])).counts
+    is_telling = bool(MANY_VALUES <= np.count_nonzero(counts > 1) < len(counts) / 2)
+    return is_telling and originals(values[own], other[others], expected[others]) is None
 
 
 def _n_events(rows: Floats, counts: Integers, near: _Counts) -> Integers:
     """How many different events lie at each distinct row."""
-    is_round = are_one_number(_ROUND.rounded(rows), rows).all(axis=1)
-    is_drawn = ~is_round | (is_round.mean() > 0.1)
-    shared = np.minimum(near.own[0], near.other[0])
-    sentinels = np.argpartition(-shared, _MOST_SENTINELS)[:_MOST_SENTINELS]
-    is_drawn[sentinels[shared[sentinels] > MANY_VALUES]] = False
+    is_round = are_one_number(_ROUND.rounded(rows), rows)
+    is_overflow = (rows == rows.min(axis=0)) | (rows == rows.max(axis=0))
+    is_drawn = ~(is_overflow | (is_round & (is_round.mean(axis=0) < 0.1))).all(axis=1)
+    shared = np.minimum(counts, near.n_other)
+    sentinels = np.argpartition(-shared, MOST_SENTINELS)[:MOST_SENTINELS]
+    is_drawn[sentinels[shared[sentinels] > 1]] = False
     if (dispersion := _dispersion(near, is_drawn)) == 1:
         return counts
 
@@ -103,7 +109,7 @@ def _counts_near(rows: Floats, values: Floats, other: Floats, expected: Floats) 
     """The steps are along the variable that has the most values."""
     tallies = [Tally.of(column) for column in values.T]
     finest = int(np.argmax([len(tally.values) for tally in tallies]))
-    grid = grid_of(tallies[finest])
+    grid = tallies[finest].grid
 
     def keys_of(events: Floats, n_steps: int = 0) -> np.ndarray:
         if grid is None:  # Without a grid, a row has no neighbours.
@@ -115,7 +121,10 @@ def _counts_near(rows: Floats, values: Floats, other: Floats, expected: Floats) 
 
     wanted = np.array([keys_of(rows, n_steps) for n_steps in (0, -1, 1)])
     own = _sums_at(wanted, keys_of(values), np.ones(len(values)))
-    return _Counts(own, _sums_at(wanted, keys_of(other), expected))
+    others = keys_of(other)
+    return _Counts(
+        own, _sums_at(wanted, others, expected), _sums_at(wanted[0], others, np.ones(len(other)))
+    )
 
 
 def _sums_at(wanted: np.ndarray, keys: np.ndarray, terms: Floats) -> Floats:

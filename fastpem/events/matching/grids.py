@@ -1,6 +1,8 @@
 """The grid of values to which a variable was rounded: decimals, significant digits or bits."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +12,13 @@ from fastpem.arrays import Flags, Floats, Integers
 MANY_VALUES = 16  # So many values do not lie on a grid by chance or by their meaning.
 
 _TESTED_VALUES = 128
-_MOST_SENTINELS = 2  # Among many values, so many need not lie on the grid.
+_FINEST_STEP = 1e-90
+_ODDS_OF_EVEN_STEPS = 8.0  # In the log. A few round values such as 10 are no rounding to one digit.
+MOST_SENTINELS = 3  # Among many values, so many may be special, and need not lie on a grid.
 
 
-class Tally(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Tally:
     """The distinct values of a column, in order, and how often each occurs."""
 
     values: Floats
@@ -28,11 +33,15 @@ class Tally(NamedTuple):
         starts = np.flatnonzero(np.append(True, is_new))
         return cls(ordered[starts], np.diff(starts, append=len(ordered)))
 
-    @property
+    @cached_property
+    def grid(self) -> "Grid | None":
+        return _coarsest_grid(self.telling)
+
+    @cached_property
     def telling(self) -> Floats:
-        """The values that show a grid: those that recur if they are many, and else all."""
-        recurring = self.values[self.counts > 1]
-        return recurring if len(recurring) >= MANY_VALUES else self.values
+        """The values that show a grid: those that recur often if they are many, and else all."""
+        recurring = (self.values[self.counts >= least] for least in (4, 2))
+        return next((some for some in recurring if len(some) >= MANY_VALUES), self.values)
 
 
 class Grid(NamedTuple):
@@ -66,21 +75,23 @@ class Grid(NamedTuple):
         return np.abs(self.rounded(values) - values) <= np.minimum(slack, steps / 20)
 
 
-def grid_of(tally: Tally) -> Grid | None:
-    """The coarsest grid on which a column's values lie, if there is one."""
-    values = tally.telling
-    if len(values) < 2:
+def _coarsest_grid(values: Floats) -> Grid | None:
+    """The coarsest grid on which some distinct values lie, if there is one."""
+    if len(values) < 2 or np.diff(values).min() < _FINEST_STEP:
         return None
     tested = values[:: -(-len(values) // _TESTED_VALUES)]
-    most_off = min(len(values) // 8, _MOST_SENTINELS)
+    most_off = min(len(values) // 8, MOST_SENTINELS)
 
     def fits(grid: Grid) -> bool:
         return all(np.count_nonzero(~grid.holds(some)) <= most_off for some in (tested, values))
 
     firsts = [next(filter(fits, family), None) for family in _families(values)]
+    nonzero = tested[tested != 0]
     return max(
         filter(None, firsts),
-        key=lambda grid: np.log(grid.steps_at(tested[tested != 0])).sum().round(2),
+        key=lambda grid: (
+            round(np.log(grid.steps_at(nonzero)).sum(), 2) - _ODDS_OF_EVEN_STEPS * bool(grid.base)
+        ),
         default=None,
     )
 

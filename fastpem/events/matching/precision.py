@@ -7,9 +7,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fastpem.arrays import Floats, Integers
-from fastpem.events.matching.grids import MANY_VALUES, Grid, Tally, are_one_number, grid_of
+from fastpem.events.matching.grids import (
+    MANY_VALUES,
+    MOST_SENTINELS,
+    Grid,
+    Tally,
+    are_one_number,
+)
 from fastpem.kernels.lookup import count_up_to
 
 _CLOSE = 0.01  # Of a value, and of the gaps to the next values. Eight bits come this close.
@@ -19,51 +26,85 @@ _GLANCE = 2**14  # Events that are enough to tell how many lie on a grid.
 _GOLDEN = 0.6180339887498949
 
 
-class _Way(NamedTuple):
+class Way(NamedTuple):
+    """A way to round, and what it takes off a value in steps, given a uniform random number."""
+
     rounding: Callable[[Floats], Floats]
-    loss: Callable[[Floats, Floats], Floats]  # In steps, from a uniform number and the value.
+    loss: Callable[[Floats, Floats], Floats]
 
 
+NEAREST = Way(np.rint, lambda uniform, values: uniform - 0.5)
 _WAYS = [
-    _Way(np.rint, lambda uniform, values: uniform - 0.5),
-    _Way(np.trunc, np.copysign),
-    _Way(np.floor, lambda uniform, values: uniform),
+    NEAREST,
+    Way(np.trunc, np.copysign),
+    Way(np.floor, lambda uniform, values: uniform),
+    Way(np.ceil, lambda uniform, values: -uniform),
 ]
 
 
 class Rounding(NamedTuple):
-    """How two samples of a variable come to lie on the coarser one's grid."""
+    """How two samples of a variable come to lie on one grid."""
 
     grid: Grid
-    finer: list[Grid | None]  # By sample: another grid on which it lies now.
+    former: list[Grid | None]  # By sample: another grid on which it lies now.
     sentinels: Floats  # Values off the grid that both samples have.
 
-    def applied(self, columns: list[Floats], shares: list[Floats]) -> list[Floats]:
+    def best_way(self, columns: list[Floats], shares: list[Floats]) -> Way:
         """Values may have been cut off and not rounded, which shows as a shift of half a step."""
-        trials = [
-            [self._moved(values, old, way) for values, old in zip(columns, self.finer, strict=True)]
-            for way in _WAYS
-        ]
-        misfits = [_largest_misfit(both, shares) for both in trials]
+        misfits = [_largest_misfit(self.applied(columns, way), shares) for way in _WAYS]
         misfits[0] -= _BETTER
-        best = np.concatenate(trials[int(np.argmin(misfits))])
+        return _WAYS[int(np.argmin(misfits))]
+
+    def applied(self, columns: list[Floats], way: Way) -> list[Floats]:
+        moved = np.concatenate([*map(self._moved, columns, self.former, [way] * 2)])
         # A value keeps the spelling of its first event, unless that one has moved.
-        _, firsts, places = np.unique(best, return_index=True, return_inverse=True)
-        old, new = np.concatenate(columns)[firsts], best[firsts]
+        _, firsts, places = np.unique(moved, return_index=True, return_inverse=True)
+        old, new = np.concatenate(columns)[firsts], moved[firsts]
         is_same = self.grid.holds(old) & (self.grid.rounded(old) == new)
         return np.split(np.where(is_same, old, new)[places], [len(columns[0])])
 
-    def _moved(self, values: Floats, old: Grid | None, way: _Way) -> Floats:
+    def _moved(self, values: Floats, old: Grid | None, way: Way) -> Floats:
         """Values on an `old` grid first spread over their step, or the new would fill unevenly."""
         new = self.grid
         if old is None:
             moved = np.where(new.holds(values), values, new.rounded(values, way.rounding))
         else:
-            uniform = np.empty(len(values))  # Equal values follow one another, so spread evenly.
-            uniform[values.argsort(kind="stable")] = (np.arange(len(values)) * _GOLDEN + 0.5) % 1
-            steps = np.minimum(old.steps_at(values), new.steps_at(values))
-            moved = new.rounded(values + way.loss(uniform, values) * steps, way.rounding)
+            spread = values + way.loss(_uniform(values), values) * old.steps_at(values)
+            moved = new.rounded(spread, way.rounding)
         return np.where(np.isin(values, self.sentinels), values, new.rounded(moved))
+
+
+def rounded_like(column: Floats, model: Floats, way: Way) -> Floats:
+    """Simulated values on the grid of the `model` values, if those have one that they lack."""
+    tallies = [Tally.of(model), Tally.of(column)]
+    if len(tallies[0].values) < len(model) and (rounding := _onto(0, [model, column], tallies)):
+        return rounding.applied([model, column], way)[1]
+    return column
+
+
+def smeared(column: Floats, own: Tally, other: Tally) -> Floats | None:
+    """The values spread over their steps, if they alone lie on a grid of slowly changing steps.
+
+    The logarithm of a rounded variable has such a grid. None if there is none.
+    """
+    if np.count_nonzero(own.counts > 1) < MANY_VALUES or own.grid:
+        return None
+    gaps = np.diff(own.values)
+    steps = sliding_window_view(
+        np.pad(gaps, MANY_VALUES, constant_values=np.inf), 2 * MANY_VALUES
+    ).min(axis=1)
+    is_even = np.mean(gaps < 1.05 * steps[1:]) > 0.1  # By chance, one in thirty is.
+    if not is_even or len(np.intersect1d(own.values, other.values)) > MOST_SENTINELS:
+        return None
+    steps[np.isin(own.values, other.values[other.counts > 1])] = 0  # These are sentinels.
+    return column + (_uniform(column) - 0.5) * steps[count_up_to(own.values, column) - 1]
+
+
+def _uniform(values: Floats) -> Floats:
+    """A number between 0 and 1 for each value. Those of equal values are evenly spread."""
+    uniform = np.empty(len(values))
+    uniform[values.argsort(kind="stable")] = (np.arange(len(values)) * _GOLDEN + 0.5) % 1
+    return uniform
 
 
 def respelled(column: Floats, own: Tally, other: Tally) -> Floats | None:
@@ -81,8 +122,9 @@ def respelled(column: Floats, own: Tally, other: Tally) -> Floats | None:
         _CLOSE * np.abs(new), 1e-14 * np.abs(own.values).max()
     )  # Zero has twins too.
     is_close = np.abs(old - new) < slack
-    is_same = are_one_number(old, new) | (is_close & (2 * log_chance < -(_CLEAR**2)))
-    if not is_same.any():
+    is_clear = is_close & (2 * log_chance < -(_CLEAR**2))
+    is_same = are_one_number(old, new) | is_clear
+    if not is_clear.any() and own.counts[mine[is_same]].sum() < len(column) / MANY_VALUES:
         return None
     spellings = own.values.copy()
     spellings[mine[is_same]] = new[is_same]
@@ -105,19 +147,22 @@ def _twins(first: Tally, second: Tally) -> Integers:
 
 def coarser_rounding(columns: list[Floats], tallies: list[Tally]) -> Rounding | None:
     """The rounding that only one of two samples has had, if any."""
-    grids = [grid_of(tally) for tally in tallies]
-    found = [
-        (np.log(grid.steps_at(tallies[side].telling)).mean(), side, grid)
-        for side, grid in enumerate(grids)
-        if grid and _is_foreign(grid, tallies[side], columns[side], columns[1 - side])
-    ]
-    if not found:
+    values = tallies[0].telling
+    return max(
+        filter(None, (_onto(side, columns, tallies) for side in (0, 1))),
+        key=lambda rounding: np.log(rounding.grid.steps_at(values)).mean(),
+        default=None,
+    )
+
+
+def _onto(side: int, columns: list[Floats], tallies: list[Tally]) -> Rounding | None:
+    """The rounding to one side's grid, if the other side is not on that."""
+    own, other, grid = tallies[side], tallies[1 - side], tallies[side].grid
+    if not grid or not _is_foreign(grid, own, columns[side], columns[1 - side]):
         return None
-    _, side, grid = max(found)
-    grids[side] = None
-    other = tallies[1 - side]
-    sentinels = np.intersect1d(tallies[side].telling, other.values[other.counts > 1])
-    return Rounding(grid, grids, sentinels[~grid.holds(sentinels)])
+    sentinels = np.intersect1d(own.telling, other.values[other.counts > 1])
+    former = [None, other.grid][:: 1 - 2 * side]
+    return Rounding(grid, former, sentinels[~grid.holds(sentinels)])
 
 
 def _is_foreign(grid: Grid, tally: Tally, own: Floats, other: Floats) -> bool:

@@ -9,8 +9,17 @@ from fastpem.arrays import Floats, Integers
 from fastpem.events.columns import Variable
 from fastpem.events.matching.copies import originals
 from fastpem.events.matching.grids import Tally
-from fastpem.events.matching.precision import coarser_rounding, respelled
+from fastpem.events.matching.precision import (
+    NEAREST,
+    Way,
+    coarser_rounding,
+    respelled,
+    rounded_like,
+    smeared,
+)
 from fastpem.events.samples import Sample, effective_weights
+
+_UNEVEN = "the uneven steps of one sample"
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,13 @@ class Reconciled(NamedTuple):
     data: Floats
     adjustments: Adjustments
     originals: Integers | None  # For each event of the given simulation, the first of its copies.
+    ways: dict[int, Way]  # How each variable was rounded here.
+
+    def alike(self, sample: Sample) -> Sample:
+        """Other simulated events, such as a signal, as the data would have been stored."""
+        pairs = enumerate(zip(sample.values.T, self.data.T, strict=True))
+        columns = [rounded_like(own, data, self.ways.get(j, NEAREST)) for j, (own, data) in pairs]
+        return replace(sample, values=np.column_stack(columns))
 
     def reweighted(self, sample: Sample) -> Sample:
         """The same changes to the given simulation under other weights."""
@@ -45,7 +61,7 @@ def reconcile(simulation: Sample, data: Floats) -> Reconciled:
     """What needs no change is returned as the very same object. Nothing here is random."""
     given, n_observed = simulation, len(data)
     precision: dict[Variable, str] = {}
-    roundings, n_tied = {}, 0
+    roundings, ways, n_tied = {}, {}, 0
     for j, name in enumerate(simulation.variables):
         columns = [simulation.values[:, j], data[:, j]]
         tallies = [Tally.of(column) for column in columns]
@@ -56,9 +72,14 @@ def reconcile(simulation: Sample, data: Floats) -> Reconciled:
             roundings[j], precision[name] = rounding, str(rounding.grid)
         elif (spelled := respelled(columns[1], *tallies[::-1])) is not None:
             data, precision[name] = _with_column(data, j, spelled), "the digits of the simulation"
+        elif (smooth := smeared(columns[1], *tallies[::-1])) is not None:
+            data, precision[name] = _with_column(data, j, smooth), _UNEVEN
+        elif (smooth := smeared(columns[0], *tallies)) is not None:
+            given = replace(given, values=_with_column(given.values, j, smooth))
+            precision[name] = _UNEVEN
 
     # Copies go before rounding, which would make other events equal too.
-    firsts = None
+    simulation, firsts = given, None
     if n_tied == data.shape[1]:
         firsts = originals(given.values, data, len(given.values) * _equal_shares(data))
         simulation = _merged(given, firsts)
@@ -67,14 +88,15 @@ def reconcile(simulation: Sample, data: Floats) -> Reconciled:
 
     for j, rounding in roundings.items():
         columns = [simulation.values[:, j], data[:, j]]
-        rounded = rounding.applied(columns, [simulation.shares, _equal_shares(data)])
+        ways[j] = rounding.best_way(columns, [simulation.shares, _equal_shares(data)])
+        rounded = rounding.applied(columns, ways[j])
         data = _with_column(data, j, rounded[1])
         if not np.array_equal(rounded[0], columns[0]):
             simulation = replace(simulation, values=_with_column(simulation.values, j, rounded[0]))
 
     n_copies = len(given.values) - len(simulation.values), n_observed - len(data)
     adjustments = Adjustments(*n_copies, precision, {}, given.origin.identifiers)
-    return Reconciled(simulation, data, adjustments, firsts)
+    return Reconciled(simulation, data, adjustments, firsts, ways)
 
 
 def _merged(sample: Sample, firsts: Integers | None) -> Sample:
