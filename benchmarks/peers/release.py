@@ -1,0 +1,94 @@
+"""This checkout's time over that of another copy of fastpem, such as the last release."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import fastpem
+
+ROUNDS, SECONDS_EACH, N_TOYS = 2, 0.4, 200
+
+
+def clusters(rng, n_events, p, n_components):
+    means = rng.normal(0, 3 / np.sqrt(p), (n_components, p))
+    start = fastpem.Mixture(
+        np.full(n_components, 1 / n_components), means, [np.eye(p)] * len(means)
+    )
+    return means[rng.integers(n_components, size=n_events)] + rng.normal(size=(n_events, p)), start
+
+
+def jobs(rng):
+    for p, n_components in ((2, 5), (8, 8), (24, 12)):
+        events, start = clusters(rng, 10**6, p, n_components)
+        for form in ("full", "diag", "tied"):
+            steps = {"start": start, "covariance": form, "max_iter": 5, "tol": 0}
+            yield (
+                f"passes, {form}, {p}, {n_components}",
+                partial(fastpem.fit_mixture, events, **steps),
+            )
+        yield f"logpdf, {p}, {n_components}", partial(start.logpdf, events)
+        yield f"predict, {p}, {n_components}", partial(start.predict, events)
+        yield f"sample, {p}, {n_components}", partial(start.sample, 10**6, rng=0)
+
+    def fits(samples, *arguments, **options):
+        return [fastpem.fit_mixture(events, *arguments, **options, rng=0) for events in samples]
+
+    for size, p, n_components, n_samples in (
+        (100, 2, 2, 40),
+        (3000, 4, 4, 10),
+        (100_000, 8, 8, 3),
+        (10**6, 4, 5, 2),
+    ):
+        samples = [clusters(rng, size, p, n_components)[0] for _ in range(n_samples)]
+        yield f"fit, {size:,} × {p}", partial(fits, samples, n_components)
+        yield f"fit by BIC, {size:,} × {p}", partial(fits, samples)
+        yield f"penalty path, {size:,} × {p}", partial(fits, samples, n_components, penalty="auto")
+
+    searches = {
+        "200,000 + 2,000 × 1": (rng.exponential(size=200_000), rng.exponential(size=2000)),
+        "2,000 + 200 × 1": (rng.exponential(size=2000), rng.exponential(size=200)),
+        "1,000 + 100 × 4": fastpem.datasets.dijets(1000, 100, 0, rng=rng)[:2],
+        "100,000 + 10,000 × 4": fastpem.datasets.dijets(100_000, 10_000, 0, rng=rng)[:2],
+    }
+    for name, samples in searches.items():
+        search = partial(fastpem.search, *samples, first_toy=0, rng=0)
+        yield f"search without toys, {name}", partial(search, n_toys=0)
+        yield f"search with {N_TOYS} toys, {name}", partial(search, n_toys=N_TOYS)
+
+
+def best_time(call):
+    times = []
+    while sum(times) < SECONDS_EACH or len(times) < 2:
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def times_in(folder, seed):
+    command = [sys.executable, __file__, "--seed", str(seed)]
+    environment = os.environ | {"PYTHONPATH": str(folder)}
+    return json.loads(subprocess.check_output(command, env=environment))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("other", nargs="?", type=Path, help="the folder that holds its package")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if options.other is None:
+        drawn = jobs(np.random.default_rng(options.seed))
+        print(json.dumps({name: best_time(call) for name, call in drawn}))
+    else:
+        folders = Path(__file__).parents[2], options.other.resolve()
+        rounds = [[times_in(folder, options.seed) for folder in folders] for _ in range(ROUNDS)]
+        for name in rounds[0][0]:
+            ours, theirs = (min(both[side][name] for both in rounds) for side in range(2))
+            print(f"| {name} | {1e3 * ours:,.1f} ms | {ours / theirs:.2f} |")
