@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.kernels.compiler.jit import cold_allocating, helper
+from fastpem.kernels.compiler.jit import allocating, helper
+from fastpem.kernels.compiler.lanes import LINE
 
 ABSENT = np.empty(0)  # Stands for unit weights, or for no frozen background.
 
@@ -43,7 +44,7 @@ class Events(NamedTuple):
         )
 
     def every(self, step: int) -> "Events":
-        """Of so many events, the first."""
+        """Every `step`-th event."""
         values, weights, log_background = (
             np.ascontiguousarray(array[::step])
             for array in (self.values, self.weights, self.log_background)
@@ -95,20 +96,16 @@ class Parameters(NamedTuple):
         return Parameters(*map(np.concatenate, zip(*batches, strict=True)))
 
 
-@cold_allocating
-def aligned_rows(n_rows: int | np.intp, length: int) -> Floats:
-    """Scratch rows on cache-line boundaries, padded so that they fall in different sets.
+@allocating
+def scratch_rows(n_threads: int, n_rows: int | np.intp, length: int) -> Floats:
+    """Uninitialised rows for each thread. Pass `np.intp(n)`: a literal would compile this again.
 
-    Only the padding and the last row are 0. Pass `np.intp(n)`: a literal would compile it again.
+    Rows start on cache lines. A spare line at the end of each makes them fall in different sets.
     """
-    stride = length + 8
-    memory = np.empty(n_rows * stride + 8)
-    first = (64 - np.int64(memory.ctypes.data) % 64) % 64 // 8
-    rows = memory[first : first + n_rows * stride].reshape(n_rows, stride)
-    for row in range(n_rows):
-        for at in range(length if row < n_rows - 1 else 0, stride):
-            rows[row, at] = 0.0
-    return rows
+    stride = (length + 2 * LINE - 1) // LINE * LINE
+    memory = np.empty(n_threads * n_rows * stride + LINE)
+    first = -(np.int64(memory.ctypes.data) // 8) % LINE
+    return memory[first : first + n_threads * n_rows * stride].reshape(n_threads, n_rows, stride)
 
 
 @helper

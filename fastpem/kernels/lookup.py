@@ -1,30 +1,37 @@
 """Binary search without branches, which NumPy's would mispredict."""
 
 import numpy as np
+from numba import prange
 
 from fastpem.arrays import Floats, Integers
-from fastpem.kernels.compiler.jit import cold
-from fastpem.kernels.compiler.threads import Queue, ThreadedKernel, spread
+from fastpem.kernels.compiler.jit import helper
+from fastpem.kernels.compiler.threads import ParallelKernel, threads_for
+from fastpem.kernels.compiler.tuning import optimise_for_size
 
 _BLOCK = 256
 
 
-@cold  # Tuned for speed, LLVM would bring the branch back, or use slow gathers.
-def _count_share(queue: Queue, edges: Floats, values: Floats, counts: Integers) -> None:
-    for block in queue:
-        own = slice(block * _BLOCK, (block + 1) * _BLOCK)
-        some, found, n_open = values[own], counts[own], len(edges)
-        while n_open:  # A whole block takes each step, so that the CPU overlaps its searches.
-            step = (n_open + 1) // 2
-            for at in range(len(some)):
-                found[at] += step * (edges[np.uintp(found[at] + step - 1)] <= some[at])
-            n_open -= step
+@helper
+def _count_block(edges: Floats, values: Floats, block: int, counts: Integers) -> None:
+    optimise_for_size()  # Otherwise LLVM would bring the branch back, or use slow gathers.
+    own = slice(block * _BLOCK, (block + 1) * _BLOCK)
+    some, found, n_open = values[own], counts[own], len(edges)
+    while n_open:  # A whole block takes each step, so that the CPU overlaps its searches.
+        step = (n_open + 1) // 2
+        for at in range(len(some)):
+            found[at] += step * (edges[np.uintp(found[at] + step - 1)] <= some[at])
+        n_open -= step
 
 
-@ThreadedKernel
+@ParallelKernel
 def _count(n_threads: int, edges: Floats, values: Floats, counts: Integers) -> None:
     n_blocks = 1 + len(values) // _BLOCK
-    spread(_count_share, n_threads, n_blocks, 10.0 * len(values), (edges, values, counts))
+    if threads_for(n_threads, n_blocks, 10.0 * len(values)) > 1:
+        for block in prange(n_blocks):
+            _count_block(edges, values, np.intp(block), counts)
+    else:
+        for block in range(n_blocks):
+            _count_block(edges, values, block, counts)
 
 
 def count_up_to(edges: Floats, values: Floats) -> Integers:

@@ -4,19 +4,30 @@ A signal can be plain in four variables and lost in the noise of every pair. So 
 boxes, faint ones too, each take the cut that helps them most, and then another.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numba import get_thread_id, prange
 
 from fastpem.arrays import Flags, Floats, Integers
-from fastpem.kernels.bumps.windows import list_marked, mark_within, room_for_marks
-from fastpem.kernels.compiler.jit import allocating, helper
+from fastpem.kernels.bumps.windows import Boxes, list_members, scratch_for_members
+from fastpem.kernels.compiler.jit import helper
 from fastpem.kernels.compiler.lanes import four_of, load_four, store
-from fastpem.kernels.compiler.threads import Queue, ThreadedKernel, spread
+from fastpem.kernels.compiler.threads import ParallelKernel, threads_for
 
 _DATA, _EXPECTED, _VARIANCE = range(3)
 _EXTRA_VARIANCE = 2.0  # Keeps a handful of events from looking significant.
 _LEAST_GAIN = 2.0
+
+
+class _Pool(NamedTuple):
+    """The pooled events, and the cuts that may be made on them."""
+
+    classes: Integers  # (events, p)
+    spans: Integers  # (spans, 2): the first and the end class that a cut keeps
+    chances: Floats  # (events,): of being data without a signal
+    labels: Flags  # (splits, events)
+    splits: Integers  # (seeds,): the row of `labels` for each seed
 
 
 class Cuts(NamedTuple):
@@ -55,59 +66,59 @@ def _pull(sums: Floats, first: int, end: int) -> tuple[float, float]:
 
 
 @helper
-def _best_cut(sums: Floats, spans: Integers, used: Flags) -> tuple[float, float, int, int]:
-    """Its merit, excess, variable and span. The variable is -1 if no cut gains enough."""
+def _best_cut(
+    sums: Floats, spans: Integers, sides: Integers, earlier: Integers
+) -> tuple[float, float, int, int]:
+    """Its merit, excess, variable and span. The variable is -1 if no cut gains enough.
+
+    The variables of the box's `sides` and of the `earlier` cuts are not cut again.
+    """
     best = _pull(sums[0], 0, sums.shape[1] - 1)[0] + _LEAST_GAIN, 0.0, -1, -1
     for variable in range(len(sums)):
-        for span in range(0 if used[variable] else len(spans)):
+        is_used = variable == sides[0] or variable == sides[1]
+        for cut in range(len(earlier)):
+            is_used |= variable == earlier[cut, 0]
+        for span in range(0 if is_used else len(spans)):
             merit, excess = _pull(sums[variable], spans[span, 0], spans[span, 1])
             if merit > best[0]:
                 best = merit, excess, variable, span
     return best
 
 
-@allocating
-def _cut_share(
-    queue: Queue,
-    cells: Integers,
-    classes: Integers,
-    spans: Integers,
-    chances: Floats,
-    labels: Flags,
-    splits: Integers,
-    variables: Integers,
-    limits: Integers,
-    merits: Floats,
-    excesses: Floats,
-    choices: Integers,
+@helper
+def _cut_seed(
+    seeds: Boxes, seed: int, pool: _Pool, scratch: Integers, sums: Floats, out: Cuts
 ) -> None:
-    n_events, p = classes.shape
-    n_classes = spans[-1, 1]
-    used, sums = np.empty(p, dtype=np.bool_), np.empty((p, n_classes + 1, 4))
-    marks, members = room_for_marks(n_events)
-    for seed in queue:
-        mark_within(cells, variables[seed], limits[seed], marks)
-        n_members = list_marked(marks, members)
-        used.fill(False)
-        used[variables[seed, 0]] = used[variables[seed, 1]] = True
-
-        for depth in range(merits.shape[1]):
-            _tally(members[:n_members], labels[splits[seed]], chances, classes, sums)
-            merit, excess, chosen, span = _best_cut(sums, spans, used)
-            if chosen < 0:
-                break
-            merits[seed, depth], excesses[seed, depth], used[chosen] = merit, excess, True
-            choices[seed, depth, 0], choices[seed, depth, 1] = chosen, span
-            first, end = spans[span, 0], spans[span, 1]
-            n_before, n_members = n_members, 0
-            for event in members[:n_before]:
-                members[n_members] = event
-                n_members += (first <= classes[event, chosen]) & (classes[event, chosen] < end)
+    members, choices = scratch[: list_members(seeds, seed, scratch)], out.choices[seed]
+    classes, spans, sides = pool.classes, pool.spans, seeds.variables[seed]
+    for depth in range(len(choices)):
+        _tally(members, pool.labels[pool.splits[seed]], pool.chances, classes, sums)
+        merit, excess, chosen, span = _best_cut(sums, spans, sides, choices[:depth])
+        if chosen < 0:
+            break
+        out.merits[seed, depth], out.excesses[seed, depth] = merit, excess
+        choices[depth, 0], choices[depth, 1] = chosen, span
+        first, end, n_kept = spans[span, 0], spans[span, 1], 0
+        for event in members:
+            members[n_kept] = event
+            n_kept += (first <= classes[event, chosen]) & (classes[event, chosen] < end)
+        members = members[:n_kept]
 
 
-@ThreadedKernel
-def _cut(n_threads: int, n_tasks: int, cycles: int, *arguments: Any) -> None:
-    spread(_cut_share, n_threads, n_tasks, cycles, arguments)
+@ParallelKernel
+def _cut(n_threads: int, seeds: Boxes, pool: _Pool, out: Cuts) -> None:
+    n_seeds, (n_events, p) = len(pool.splits), pool.classes.shape
+    n_threads = threads_for(n_threads, n_seeds, float(n_seeds * n_events))
+    scratch = scratch_for_members(n_threads, seeds)
+    sums = np.empty((n_threads, p + 2, pool.spans[-1, 1] + 1, 4))  # With a gap between threads.
+    if n_threads > 1:
+        for seed in prange(n_seeds):
+            _cut_seed(
+                seeds, np.intp(seed), pool, scratch[get_thread_id()], sums[get_thread_id(), :p], out
+            )
+    else:
+        for seed in range(n_seeds):
+            _cut_seed(seeds, seed, pool, scratch[0], sums[0, :p], out)
 
 
 def add_cuts(
@@ -128,6 +139,6 @@ def add_cuts(
     """
     shape = (len(splits), depth)
     cuts = Cuts(np.full(shape, -np.inf), np.zeros(shape), np.zeros((*shape, 2), dtype=np.int64))
-    inputs = (cells, classes, spans, chances, labels, splits, variables, limits)
-    _cut(len(splits), len(splits) * len(classes), *inputs, out=cuts)
+    pool = _Pool(classes, spans, chances, labels, splits)
+    _cut(Boxes(cells, variables, limits), pool, out=(cuts,))
     return cuts

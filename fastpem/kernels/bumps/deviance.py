@@ -1,4 +1,4 @@
-"""How well a bump tells the data from the simulated events around it.
+"""The deviance behind the test statistic: how well a bump tells data from simulated events.
 
 An event with the odds o of being data without a signal has the odds o e^t (1 + e^b g) with one,
 where g is the bump's density over the background's. The amplitude b and the overall rate t are
@@ -6,38 +6,50 @@ fitted to the labels. An error of the background model changes g, but cannot imi
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numba import get_thread_id, prange
 
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.bumps.windows import Gathered
 from fastpem.kernels.compiler.elementary import NEAR_UNDERFLOW, exp, log
-from fastpem.kernels.compiler.jit import cold_allocating, helper, inlined
+from fastpem.kernels.compiler.jit import helper, inlined
 from fastpem.kernels.compiler.lanes import LANES, Vector, fill, fma, load, load_some, store, total
-from fastpem.kernels.compiler.threads import Queue, ThreadedKernel, spread
-from fastpem.kernels.layout import aligned_rows
+from fastpem.kernels.compiler.threads import ParallelKernel, threads_for
+from fastpem.kernels.layout import scratch_rows
 
 _N_ROWS = 3
 _RATIO, _ODDS, _LABEL = range(_N_ROWS)  # The rows of a window's scratch array.
 _LARGEST_LOG_RATIO = 50.0
 _MOST_STEPS = 8
-_NEGLIGIBLE_SHARE = 0.01  # Of the window's typical signal probability.
+_NEGLIGIBLE = 0.01  # Of the window's typical signal probability.
 
 
-class Contrast(NamedTuple):
-    deviances: Floats  # (windows,): see `evidence`
+class _Inputs(NamedTuple):
+    log_bump: Floats  # (places,)
+    log_background: Floats  # (places,)
+    odds: Floats  # (events,): o
+    scores: Floats  # (events, p)
+    amplitudes: Floats  # (windows,): the start of e^b
+    over_model: Floats  # (windows,): the bump's deviance against the background model
+    residuals: Floats  # (windows,): the gradient in t at no signal
+    information: float  # The curvature in t at no signal.
+
+
+class Deviances(NamedTuple):
+    deviances: Floats  # (windows,): see `combined_deviance`
     # (windows, 10, p) sums over events, with s the signal probability and e the label's residual:
     # s e x^(0..2), s^2 var(e) x^(0..4), and for the data s x^(1..2) over the sum of s.
     moments: Floats
 
 
 @helper
-def evidence(over_events: float, over_model: float, chance: float) -> float:
+def combined_deviance(over_events: float, over_model: float, chance: float) -> float:
     """Combine an excess's deviances against the simulated events and against their model.
 
     The first loses the factor 1 - chance to the noise of the simulation, where `chance` is the
-    data's share of the pool. The smooth model may win back that much, and no more.
+    data's fraction of the pool. The smooth model may win back that much, and no more.
     """
     return max(over_events, min(over_model, over_events / max(1.0 - chance, 0.1)))
 
@@ -58,10 +70,10 @@ def _derivatives(
     for at in range(0, size, LANES):
         excess, odds = _odds(window, at, amplitude, rate)
         both = 1.0 / ((1.0 + excess) * (1.0 + odds))  # One division serves for two.
-        share, miss = excess * (1.0 + odds) * both, (1.0 + excess) * both
+        signal, miss = excess * (1.0 + odds) * both, (1.0 + excess) * both
         residual, variance = load(window, (_LABEL, at)) - odds * miss, odds * miss * miss
-        slope_b, slope_t = fma(residual, share, slope_b), slope_t + residual
-        bb, bt, tt = fma(variance * share, share, bb), fma(variance, share, bt), tt + variance
+        slope_b, slope_t = fma(residual, signal, slope_b), slope_t + residual
+        bb, bt, tt = fma(variance * signal, signal, bb), fma(variance, signal, bt), tt + variance
     return total(slope_b), total(slope_t), total(bb), total(bt), total(tt)
 
 
@@ -130,7 +142,7 @@ def _weigh_events(
     largest, n_chosen = 0.0, 0
     for place in range(len(rows)):
         largest = max(largest, window[_RATIO, place] * window[_LABEL, place])
-    negligible = _NEGLIGIBLE_SHARE * min(amplitude * largest, 1.0)
+    negligible = _NEGLIGIBLE * min(amplitude * largest, 1.0)
     for place in range(len(rows)):
         matters, to = amplitude * window[_RATIO, place] > negligible, np.uintp(n_chosen)
         for row in range(_N_ROWS):
@@ -138,10 +150,14 @@ def _weigh_events(
         chosen[to], n_chosen = rows[place], n_chosen + matters  # No branch to miss.
     for at in range(0, n_chosen, LANES):
         excess, odds = _odds(window, at, amplitude, rate)
-        share, miss, label = excess / (1.0 + excess), 1.0 / (1.0 + odds), load(window, (_LABEL, at))
-        store(window, (0, at), share * (label - odds * miss))
-        store(window, (1, at), share * share * odds * miss * miss)
-        store(window, (2, at), share * label)
+        signal, miss, label = (
+            excess / (1.0 + excess),
+            1.0 / (1.0 + odds),
+            load(window, (_LABEL, at)),
+        )
+        store(window, (0, at), signal * (label - odds * miss))
+        store(window, (1, at), signal * signal * odds * miss * miss)
+        store(window, (2, at), signal * label)
     return n_chosen
 
 
@@ -183,42 +199,38 @@ def _load_window(
     return size
 
 
-@cold_allocating
-def _contrast_share(
-    queue: Queue,
-    bounds: Integers,
-    rows: Integers,
-    log_bump: Floats,
-    log_background: Floats,
-    odds: Floats,
-    scores: Floats,
-    amplitudes: Floats,
-    over_model: Floats,
-    residuals: Floats,
-    information: float,
-    deviances: Floats,
-    moments: Floats,
+@helper
+def _fit_window(
+    windows: Gathered, index: int, inputs: _Inputs, scratch: Floats, out: Deviances
 ) -> None:
-    longest = 0
-    for index in range(len(bounds)):
-        longest = max(longest, bounds[index, 2] - bounds[index, 0])
-    window = aligned_rows(np.intp(_N_ROWS), longest // LANES * LANES + LANES)
-    chosen = np.empty(longest, dtype=np.int64)
-    for index in queue:
-        own, n_data = slice(bounds[index, 0], bounds[index, 2]), bounds[index, 1] - bounds[index, 0]
-        size = _load_window(n_data, rows[own], log_bump[own], log_background[own], odds, window)
-        over_events, amplitude, rate = _fit_amplitude(
-            window, size, amplitudes[index], residuals[index], information
-        )
-        deviances[index] = evidence(over_events, over_model[index], _mean_chance(window, size))
-        if moments.shape[2]:
-            n_chosen = _weigh_events(window, rows[own], amplitude, rate, chosen)
-            _sum_moments(window, chosen[:n_chosen], scores, moments[index])
+    first, own = windows.bounds[index, 0], slice(windows.bounds[index, 0], windows.bounds[index, 2])
+    n_data, rows = windows.bounds[index, 1] - first, windows.rows[own]
+    window, chosen = scratch[:_N_ROWS], scratch[_N_ROWS].view(np.int64)
+    log_bump, log_background = inputs.log_bump[own], inputs.log_background[own]
+    size = _load_window(n_data, rows, log_bump, log_background, inputs.odds, window)
+    over_events, amplitude, rate = _fit_amplitude(
+        window, size, inputs.amplitudes[index], inputs.residuals[index], inputs.information
+    )
+    chance = _mean_chance(window, size)
+    out.deviances[index] = combined_deviance(over_events, inputs.over_model[index], chance)
+    if windows.values.shape[1] < inputs.scores.shape[1]:
+        n_chosen = _weigh_events(window, rows, amplitude, rate, chosen)
+        _sum_moments(window, chosen[:n_chosen], inputs.scores, out.moments[index])
 
 
-@ThreadedKernel
-def _contrast(n_threads: int, n_tasks: int, cycles: int, *arguments: Any) -> None:
-    spread(_contrast_share, n_threads, n_tasks, cycles, arguments)
+@ParallelKernel
+def _fit_windows(n_threads: int, windows: Gathered, inputs: _Inputs, out: Deviances) -> None:
+    n_windows, longest = len(windows.bounds), 0
+    for index in range(n_windows):
+        longest = max(longest, windows.bounds[index, 2] - windows.bounds[index, 0])
+    n_threads = threads_for(n_threads, n_windows, 40.0 * len(windows.rows))
+    scratch = scratch_rows(n_threads, np.intp(_N_ROWS + 1), longest)
+    if n_threads > 1:
+        for index in prange(n_windows):
+            _fit_window(windows, np.intp(index), inputs, scratch[get_thread_id()], out)
+    else:
+        for index in range(n_windows):
+            _fit_window(windows, index, inputs, scratch[0], out)
 
 
 def contrast(
@@ -231,7 +243,7 @@ def contrast(
     over_model: Floats,
     residuals: Floats,
     information: float,
-) -> Contrast:
+) -> Deviances:
     """Fit each window's labels, starting from the `amplitudes` e^b.
 
     The log-densities are by place, and `odds` and `scores` by pooled event. Moments are left out
@@ -239,8 +251,8 @@ def contrast(
     """
     n_windows, p = len(windows.bounds), scores.shape[1]
     n_summed = p if windows.values.shape[1] < p else 0
-    result = Contrast(np.empty(n_windows), np.zeros((n_windows, 10, n_summed + -n_summed % LANES)))
-    per_place = (windows.bounds, windows.rows, log_bump, log_background)
-    inputs = (*per_place, odds, scores, amplitudes, over_model, residuals, float(information))
-    _contrast(n_windows, 40 * len(windows.rows), *inputs, out=result)
+    result = Deviances(np.empty(n_windows), np.zeros((n_windows, 10, n_summed + -n_summed % LANES)))
+    per_window = amplitudes, over_model, residuals
+    inputs = _Inputs(log_bump, log_background, odds, scores, *per_window, float(information))
+    _fit_windows(windows, inputs, out=(result,))
     return result._replace(moments=result.moments[..., :n_summed])

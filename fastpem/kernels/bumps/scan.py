@@ -1,17 +1,18 @@
 """Boxes in one or two variables that hold more data than the pooled events lead one to expect."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numba import prange
 
 from fastpem.arrays import Flags, Floats, Integers
-from fastpem.kernels.bumps.deviance import evidence
-from fastpem.kernels.compiler.jit import allocating, cold, helper
-from fastpem.kernels.compiler.threads import Queue, ThreadedKernel, spread
+from fastpem.kernels.bumps.deviance import combined_deviance
+from fastpem.kernels.compiler.jit import allocating, helper
+from fastpem.kernels.compiler.threads import ParallelKernel, check_finished, threads_for
 from fastpem.kernels.layout import copy_row
 
-_MOST_OVERLAP = 0.3  # Of two boxes that both count, as a share of their union.
+_MOST_OVERLAP = 0.3  # Of two boxes that both count, as a fraction of their union.
 
 
 class Grid(NamedTuple):
@@ -52,7 +53,7 @@ def _summed_areas(row_cells: Integers, column_cells: Integers, table: Floats) ->
 
 
 @helper
-def _box_evidence(count: float, expected: float, variance: float, modelled: float) -> float:
+def _box_deviance(count: float, expected: float, variance: float, modelled: float) -> float:
     chance = max(1.0 - variance / expected, 1e-9)
     trials = expected / chance
     misses = trials - count
@@ -61,10 +62,10 @@ def _box_evidence(count: float, expected: float, variance: float, modelled: floa
     over_model = 0.0
     if count > modelled:
         over_model = 2 * (count * math.log(count / max(modelled, 1e-9)) - count + modelled)
-    return evidence(over_events, over_model, chance)
+    return combined_deviance(over_events, over_model, chance)
 
 
-@cold
+@helper
 def _are_alike(box: Floats, other: Floats) -> bool:
     height = max(min(box[3], other[3]) - max(box[2], other[2]), 0.0)
     width = max(min(box[5], other[5]) - max(box[4], other[4]), 0.0)
@@ -72,13 +73,13 @@ def _are_alike(box: Floats, other: Floats) -> bool:
     return height * width > _MOST_OVERLAP * (areas - height * width)
 
 
-@cold
+@helper
 def _play(found: Floats, winners: Integers, match: int) -> None:
     first, second = winners[2 * match], winners[2 * match + 1]
     winners[match] = second if found[second, 0] > found[first, 0] else first
 
 
-@cold
+@helper
 def _keep_distinct(found: Floats, winners: Integers, best: Floats) -> None:
     """Copy the best boxes (merit, excess, top, bottom, left, right) that differ from each other.
 
@@ -107,18 +108,12 @@ def _keep_distinct(found: Floats, winners: Integers, best: Floats) -> None:
 
 @helper
 def _list_promising(
-    counts: Floats,
-    means: Floats,
-    variances: Floats,
-    scale: float,
-    least_square: float,
-    row_spans: Integers,
-    column_spans: Integers,
-    strip: Floats,
-    found: Floats,
+    grid: Grid, view: int, counts: Floats, scale: float, strip: Floats, found: Floats
 ) -> int:
     """Write the sides of the boxes whose squared pull is large enough. Returns their number."""
-    n_found = 0
+    means, variances = grid.expected[view], grid.variances[view]
+    row_spans, column_spans, n_found = grid.row_spans, grid.column_spans, 0
+    least_square = 1.0 + math.log(len(grid.views)) / 2  # Smaller pulls are never among the best.
     for row_span in range(len(row_spans)):
         top, bottom = np.uintp(row_spans[row_span, 0]), np.uintp(row_spans[row_span, 1])
         for at in range(len(strip)):
@@ -139,71 +134,61 @@ def _list_promising(
 
 
 @helper
-def _rate(
-    counts: Floats,
-    means: Floats,
-    variances: Floats,
-    modelled: Floats,
-    scale: float,
-    narrowness_cost: float,
-    boxes: Floats,
+def _write_merits(
+    grid: Grid, view: int, counts: Floats, scale: float, narrowness_cost: float, boxes: Floats
 ) -> int:
     """Write the merits, and move the boxes that have one to the front. Returns their number."""
-    n_cells, n_rated = (counts.shape[0] - 1) * (counts.shape[1] - 1), 0
+    means, variances, modelled = grid.expected[view], grid.variances[view], grid.modelled[view]
+    n_cells, n_kept = (counts.shape[0] - 1) * (counts.shape[1] - 1), 0
     for box in boxes:
         mean, variance = scale * _box_sum(means, box), scale * _box_sum(variances, box)
         if mean > 0.0:
             smooth = scale * _box_sum(modelled, box)
             narrowness = math.log(n_cells / ((box[3] - box[2]) * (box[5] - box[4])))
-            box[0] = _box_evidence(_box_sum(counts, box), mean, variance, smooth)
+            box[0] = _box_deviance(_box_sum(counts, box), mean, variance, smooth)
             box[0] -= narrowness_cost * narrowness
-            copy_row(box, boxes[n_rated])
-            n_rated += 1
-    return n_rated
+            copy_row(box, boxes[n_kept])
+            n_kept += 1
+    return n_kept
 
 
 @allocating
-def _scan_share(
-    queue: Queue,
-    labels: Flags,
-    scales: Floats,
-    cells: Integers,
-    views: Integers,
-    row_spans: Integers,
-    column_spans: Integers,
-    expected: Floats,
-    variances: Floats,
-    modelled: Floats,
-    narrowness_cost: float,
-    best: Floats,
+def _scan_split(
+    grid: Grid, is_data: Flags, scale: float, narrowness_cost: float, best: Floats
 ) -> None:
-    counts = np.empty(expected.shape[1:])
-    found = np.empty((len(row_spans) * len(column_spans), 6))
-    strip, winners = np.empty((expected.shape[2], 2)), np.empty(2 * len(found), dtype=np.int64)
-    least_square = 1.0 + math.log(len(views)) / 2  # Smaller pulls are never among the best.
-    data_rows = np.empty(labels.shape[1] + 1, dtype=np.int64)
-    for split in queue:
-        n_data = 0
-        for event in range(labels.shape[1]):
-            data_rows[n_data] = event
-            n_data += labels[split, event]
-        data_cells = np.empty((len(cells), n_data), dtype=cells.dtype)
-        for variable in range(len(cells)):
-            for event in range(n_data):
-                data_cells[variable, event] = cells[variable, data_rows[event]]
+    data_rows, n_data = np.empty(len(is_data) + 1, dtype=np.int64), 0
+    for event in range(len(is_data)):
+        data_rows[n_data] = event
+        n_data += is_data[event]
+    data_cells = np.empty((len(grid.cells), n_data), dtype=grid.cells.dtype)
+    for variable in range(len(grid.cells)):
+        for event in range(n_data):
+            data_cells[variable, event] = grid.cells[variable, data_rows[event]]
 
-        for view in range(len(views)):
-            _summed_areas(data_cells[views[view, 0]], data_cells[views[view, 1]], counts)
-            tables, scale = (counts, expected[view], variances[view]), scales[split]
-            sides = row_spans, column_spans
-            n_found = _list_promising(*tables, scale, least_square, *sides, strip, found)
-            n_found = _rate(*tables, modelled[view], scale, narrowness_cost, found[:n_found])
-            _keep_distinct(found[:n_found], winners, best[split, view])
+    counts, strip = np.empty(grid.expected.shape[1:]), np.empty((grid.expected.shape[2], 2))
+    found = np.empty((len(grid.row_spans) * len(grid.column_spans), 6))
+    winners = np.empty(2 * len(found), dtype=np.int64)
+    for view in range(len(grid.views)):
+        _summed_areas(data_cells[grid.views[view, 0]], data_cells[grid.views[view, 1]], counts)
+        n_found = _list_promising(grid, view, counts, scale, strip, found)
+        n_found = _write_merits(grid, view, counts, scale, narrowness_cost, found[:n_found])
+        _keep_distinct(found[:n_found], winners, best[view])
 
 
-@ThreadedKernel
-def _scan(n_threads: int, n_tasks: int, cycles: int, *arguments: Any) -> None:
-    spread(_scan_share, n_threads, n_tasks, cycles, arguments)
+@ParallelKernel
+def _scan(
+    n_threads: int, grid: Grid, labels: Flags, scales: Floats, narrowness_cost: float, best: Floats
+) -> None:
+    n_splits, n_finished = len(labels), 0
+    per_view = labels.shape[1] + 10.0 * len(grid.row_spans) * len(grid.column_spans)
+    if threads_for(n_threads, n_splits, n_splits * len(grid.views) * per_view) > 1:
+        for split in prange(n_splits):
+            _scan_split(grid, labels[split], scales[split], narrowness_cost, best[split])
+            n_finished += 1
+        check_finished(n_finished, n_splits)
+    else:
+        for split in range(n_splits):
+            _scan_split(grid, labels[split], scales[split], narrowness_cost, best[split])
 
 
 def best_boxes(
@@ -216,7 +201,5 @@ def best_boxes(
     excess, and the first and end cell along the rows and along the columns.
     """
     best = np.full((len(labels), len(grid.views), n_boxes, 6), -np.inf)
-    inputs = (labels, scales, *grid, float(narrowness_cost))
-    per_view = len(labels[0]) + 10 * len(grid.row_spans) * len(grid.column_spans)
-    _scan(len(labels), len(labels) * len(grid.views) * per_view, *inputs, out=(best,))
+    _scan(grid, labels, scales, float(narrowness_cost), out=(best,))
     return best

@@ -1,15 +1,24 @@
 """The events near each bump. A local fit reads only these, which are few."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numba import get_thread_id, prange
 
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.compiler.bits import WORD, bits_within, count_ones, trailing_zeros
-from fastpem.kernels.compiler.jit import cold_allocating, helper
-from fastpem.kernels.compiler.threads import Queue, ThreadedKernel, spread
+from fastpem.kernels.compiler.jit import allocating, helper
+from fastpem.kernels.compiler.threads import ParallelKernel, threads_for
 
 _LISTED_AT_ONCE = 4
+
+
+class Boxes(NamedTuple):
+    """Ranges of cells in a few variables each."""
+
+    cells: Integers  # (p, events): the cell of each event along each variable
+    variables: Integers  # (boxes, d)
+    limits: Integers  # (boxes, d, 2): the first and the last cell
 
 
 class Gathered(NamedTuple):
@@ -20,10 +29,18 @@ class Gathered(NamedTuple):
     values: Floats  # (places, d): its scores in the window's variables
 
 
+@allocating
+def scratch_for_members(n_threads: int, boxes: Boxes) -> Integers:
+    """Each thread's row has a place for each event, and ends with a bit for each event."""
+    return np.empty((n_threads, (boxes.cells.shape[1] // WORD + 2) * (WORD + 1)), dtype=np.int64)
+
+
 @helper
-def mark_within(cells: Integers, variables: Integers, limits: Integers, marks: Integers) -> None:
-    """Set the bits of the events that lie in a box. The last word of `marks` is never full."""
-    n_full, n_left = len(marks) - 1, cells.shape[1] % WORD
+def _mark_members(boxes: Boxes, box: int, scratch: Integers) -> int:
+    """Set the bits of the events that lie in a box. Returns the place of their first word."""
+    cells, variables, limits = boxes.cells, boxes.variables[box], boxes.limits[box]
+    n_full, n_left = cells.shape[1] // WORD, cells.shape[1] % WORD
+    marks = scratch[-n_full - 1 :]  # The last word is never full.
     for word in range(n_full):
         marks[word] = -1
     marks[n_full] = (1 << n_left) - 1
@@ -34,18 +51,19 @@ def mark_within(cells: Integers, variables: Integers, limits: Integers, marks: I
         for bit in range(n_left):
             if not low <= row[n_full * WORD + bit] <= high:
                 marks[n_full] &= ~(1 << bit)
+    return len(scratch) - len(marks)
 
 
 @helper
-def list_marked(marks: Integers, room: Integers) -> int:
-    """Write the marked events, and return their number. `room` needs a place for each bit."""
-    n_listed = 0
+def list_members(boxes: Boxes, box: int, scratch: Integers) -> int:
+    """Begin `scratch` with the events that lie in a box, and return their number."""
+    marks, n_listed = scratch[_mark_members(boxes, box, scratch) :], 0
     for word in range(len(marks)):
         bits, place = marks[word], n_listed
         n_listed += count_ones(bits)
         while True:  # Writing too many costs less than a branch for each.
             for ahead in range(_LISTED_AT_ONCE):
-                room[np.uintp(place + ahead)] = word * WORD + trailing_zeros(bits)
+                scratch[np.uintp(place + ahead)] = word * WORD + trailing_zeros(bits)
                 bits &= bits - 1
             place += _LISTED_AT_ONCE
             if not bits:
@@ -53,22 +71,33 @@ def list_marked(marks: Integers, room: Integers) -> int:
     return n_listed
 
 
-@cold_allocating
-def room_for_marks(n_events: int) -> tuple[Integers, Integers]:
-    n_words = n_events // WORD + 1
-    return np.empty(n_words, dtype=np.int64), np.empty((n_words + 1) * WORD, dtype=np.int64)
+@helper
+def _count_members(boxes: Boxes, box: int, scratch: Integers) -> int:
+    n_members = 0
+    for bits in scratch[_mark_members(boxes, box, scratch) :]:
+        n_members += count_ones(bits)
+    return n_members
+
+
+@ParallelKernel
+def _count(n_threads: int, boxes: Boxes, sizes: Integers) -> None:
+    n_threads = threads_for(n_threads, len(sizes), boxes.variables.size * boxes.cells.shape[1] / 8)
+    scratch = scratch_for_members(n_threads, boxes)
+    if n_threads > 1:
+        for box in prange(len(sizes)):
+            sizes[box] = _count_members(boxes, np.intp(box), scratch[get_thread_id()])
+    else:
+        for box in range(len(sizes)):
+            sizes[box] = _count_members(boxes, box, scratch[0])
 
 
 @helper
-def _copy_members(
-    members: Integers,
-    is_data: Flags,
-    scores: Floats,
-    variables: Integers,
-    rows: Integers,
-    values: Floats,
-) -> int:
-    """Returns the number of data, which go first."""
+def _gather_window(
+    boxes: Boxes, window: int, scores: Floats, is_data: Flags, scratch: Integers, out: Gathered
+) -> None:
+    members, variables = scratch[: list_members(boxes, window, scratch)], boxes.variables[window]
+    own = slice(out.bounds[window, 0], out.bounds[window, 2])
+    rows, values = out.rows[own], out.values[own]
     n_data = 0
     for event in members:
         n_data += is_data[np.uintp(event)]
@@ -81,40 +110,24 @@ def _copy_members(
         column = np.uintp(variables[j])
         for place in range(len(rows)):
             values[place, j] = scores[np.uintp(rows[place]), column]
-    return n_data
+    out.bounds[window, 1] += n_data
 
 
-@cold_allocating
-def _gather_share(
-    queue: Queue,
-    cells: Integers,
-    variables: Integers,
-    limits: Integers,
-    scores: Floats,
-    labels: Flags,
-    splits: Integers,
-    bounds: Integers,
-    rows: Integers,
-    values: Floats,
+@ParallelKernel
+def _gather(
+    n_threads: int, boxes: Boxes, scores: Floats, labels: Flags, splits: Integers, out: Gathered
 ) -> None:
-    """Copy each window's events or, without `splits`, write their number as the end in `bounds`."""
-    marks, room = room_for_marks(cells.shape[1])
-    for window in queue:
-        mark_within(cells, variables[window], limits[window], marks)
-        if len(splits):
-            own, is_data = slice(bounds[window, 0], bounds[window, 2]), labels[splits[window]]
-            inputs = room[: list_marked(marks, room)], is_data, scores, variables[window]
-            bounds[window, 1] += _copy_members(*inputs, rows[own], values[own])
-        else:
-            size = 0
-            for bits in marks:
-                size += count_ones(bits)
-            bounds[window, 2] = size
-
-
-@ThreadedKernel
-def _gather(n_threads: int, n_tasks: int, cycles: int, *arguments: Any) -> None:
-    spread(_gather_share, n_threads, n_tasks, cycles, arguments)
+    work = boxes.variables.size * boxes.cells.shape[1] / 8 + 20 * len(out.rows)
+    n_threads = threads_for(n_threads, len(splits), work)
+    scratch = scratch_for_members(n_threads, boxes)
+    if n_threads > 1:
+        for box in prange(len(splits)):
+            _gather_window(
+                boxes, np.intp(box), scores, labels[splits[box]], scratch[get_thread_id()], out
+            )
+    else:
+        for box in range(len(splits)):
+            _gather_window(boxes, box, scores, labels[splits[box]], scratch[0], out)
 
 
 def window_sizes(cells: Integers, variables: Integers, limits: Integers) -> Integers:
@@ -122,9 +135,9 @@ def window_sizes(cells: Integers, variables: Integers, limits: Integers) -> Inte
 
     Limits are inclusive and in order, and window w is in the `variables[w]`.
     """
-    no_events = np.empty((0, 0)), np.empty((0, 0), dtype=bool), np.empty(0, dtype=np.int64)
-    sizes = np.zeros(len(variables), dtype=np.int64)
-    return gather_windows(cells, variables, limits, sizes, *no_events).bounds[:, 2]
+    sizes = np.empty(len(variables), dtype=np.int64)
+    _count(Boxes(cells, variables, limits), out=(sizes,))
+    return sizes
 
 
 def gather_windows(
@@ -141,6 +154,5 @@ def gather_windows(
     bounds, n_places = np.column_stack([ends - sizes, ends - sizes, ends]), int(ends[-1])
     values = np.empty((n_places, variables.shape[1]))
     gathered = Gathered(bounds, np.empty(n_places, dtype=np.int64), values)
-    cycles = variables.size * cells.shape[1] // 8 + 20 * n_places
-    _gather(len(sizes), cycles, cells, variables, limits, scores, labels, splits, out=gathered)
+    _gather(Boxes(cells, variables, limits), scores, labels, splits, out=(gathered,))
     return gathered

@@ -15,18 +15,22 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from llvmlite.binding import get_host_cpu_name
-from numba.core import cgutils, event
+from numba import types
+from numba.core import event
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.cpu_options import ParallelOptions
 from numba.extending import intrinsic
 
 from fastpem.interrupts import uninterrupted
 from fastpem.kernels.compiler.cache import KernelCache
-from fastpem.kernels.compiler.tuning import FOR_SIZE, FOR_SPEED
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Only a `prange` may enter the thread pool. Under a plain `parallel=True`, `np.zeros` would too.
+_IMPLICIT_LOOPS = "comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil"
+_ONLY_PRANGE = ParallelOptions(dict.fromkeys([*_IMPLICIT_LOOPS, "fusion"], False))
 _SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
 _CPU = (
     numba.config.CPU_NAME or get_host_cpu_name(),
@@ -45,40 +49,38 @@ def _decorator(**options: Any) -> Callable[[Function], Function]:
     return numba.njit(no_cpython_wrapper=True, **options, **_OPTIONS)
 
 
-# These borrow their arrays and cannot allocate, which keeps reference counting out of loops.
-helper = _decorator(pipeline_class=FOR_SPEED, _nrt=False)
-inlined = _decorator(pipeline_class=FOR_SPEED, _nrt=False, forceinline=True)  # Of vectors.
-cold = _decorator(pipeline_class=FOR_SIZE, _nrt=False)  # Without loops that are worth vectorising.
+# These two borrow their arrays and cannot allocate, which keeps reference counting out of loops.
+helper = _decorator(_nrt=False)
+inlined = _decorator(_nrt=False, forceinline=True)  # For functions of vectors.
 
-allocating = _decorator(pipeline_class=FOR_SPEED)
-cold_allocating = _decorator(pipeline_class=FOR_SIZE)
-parallel = _decorator(parallel=True)
+allocating = _decorator()
+parallel = _decorator(parallel=_ONLY_PRANGE)
 
 
 class Kernel:
     """Compile a function that Python calls, for one signature, and cache it on disk.
 
-    Its last arguments, `out`, are the arrays that it writes. It takes all others as read-only and
-    C-ordered, since each other layout or flag would compile again.
+    Arguments are numbers, arrays, and named tuples of those. The last ones, `out`, are written.
+    All others are taken as read-only and C-ordered, since each other layout would compile again.
     """
+
+    is_parallel = False
 
     def __init__(self, function: Callable[..., Any]) -> None:
         # Numba's cache misses edits to a callee in another file. It names its files after the
         # function, so a digest of all kernel sources in that name makes any edit a miss. With the
         # CPU in it, cold jobs on unlike nodes cannot race to one file and run each other's code.
         function.__qualname__ += f"_{_BUILD_DIGEST}"
-        self.compiled = numba.njit(pipeline_class=FOR_SIZE, **_OPTIONS)(function)
+        self.compiled = numba.njit(parallel=self.is_parallel and _ONLY_PRANGE, **_OPTIONS)(function)
         with suppress(RuntimeError):  # If no cache folder is writable, every process compiles.
             self.compiled._cache = KernelCache(function)  # In place of that of `cache=True`.
-        self.address = 0  # Of its machine code, once it has run.
+        self._has_run = False
 
     def __call__(self, *inputs: Any, out: tuple[Any, ...] = ()) -> Any:
         # Numba runs Python code to load a kernel and to return an array. There it would swallow the
         # exception of a signal's handler, or turn it into a SystemError.
-        if self.address:  # Numba now takes a writable array for a read-only one.
-            return uninterrupted(self.compiled, *map(_in_order, inputs), *out)
-        arguments = (_read_only(_in_order(argument)) for argument in inputs)
-        return uninterrupted(self._first_call, *arguments, *out)
+        function = self.compiled if self._has_run else self._first_call
+        return uninterrupted(function, *map(_as_input, inputs), *out)
 
     def _first_call(self, *arguments: Any) -> Any:
         with global_compiler_lock:  # Another thread may be making its first call too.
@@ -86,27 +88,25 @@ class Kernel:
             with event.install_listener("numba:compile", _Notice()), _no_garbage_collection():
                 result = self.compiled(*arguments)
             self.compiled.disable_compile()
-            (loaded,) = self.compiled.overloads.values()
-            self.address = loaded.library.get_pointer_to_function(loaded.fndesc.llvm_func_name)
+            self._has_run = True
         return result
 
 
 @intrinsic
-def call_at(_: Any, address: Any, compiled: Any, arguments: Any) -> Any:
-    """Call a kernel from another by its `address`. Called by name, it would be compiled again."""
-    (callee,) = compiled.dispatcher.nopython_signatures
+def as_inputs(_: Any, arguments: Any) -> Any:
+    """Give a tuple the types that a kernel's inputs have, so that one kernel can call another."""
+
+    def input_type(kind: Any) -> Any:
+        if isinstance(kind, types.BaseTuple):
+            members = [input_type(member) for member in kind]
+            return types.BaseTuple.from_types(members, getattr(kind, "instance_class", None))
+        return kind.copy(readonly=True) if isinstance(kind, types.Array) else types.unliteral(kind)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        convention, types = context.call_conv, (callee.return_type, callee.args)
-        function = builder.inttoptr(values[0], convention.get_function_type(*types).as_pointer())
-        given = zip(cgutils.unpack_tuple(builder, values[2]), arguments, callee.args, strict=True)
-        cast = [context.cast(builder, *argument) for argument in given]
-        status, result = convention.call_function(builder, function, *types, cast)
-        with cgutils.if_unlikely(builder, status.is_error):
-            convention.return_status_propagate(builder, status)
-        return result
+        context.nrt.incref(builder, signature.args[0], values[0])
+        return values[0]
 
-    return callee.return_type(address, compiled, arguments), generate
+    return input_type(arguments)(arguments), generate
 
 
 @contextmanager
@@ -121,18 +121,14 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _in_order(argument: Any) -> Any:
+def _as_input(argument: Any) -> Any:
     if isinstance(argument, np.ndarray):
         flags = argument.flags
-        if not (flags.c_contiguous and flags.aligned):
-            return argument.copy()
-    return argument
-
-
-def _read_only(argument: Any) -> Any:
-    if isinstance(argument, np.ndarray):
-        argument = argument.view()
-        argument.setflags(write=False)
+        view = argument.view() if flags.c_contiguous and flags.aligned else argument.copy()
+        view.setflags(False)  # This is `write`, and a keyword would be slower.
+        return view
+    if isinstance(argument, tuple):
+        return tuple.__new__(type(argument), map(_as_input, argument))
     return argument
 
 
@@ -144,7 +140,7 @@ class _Notice(event.Listener):
     def on_start(self, _: Any) -> None:
         if self._unsaid.acquire(blocking=False) and sys.stderr:
             print(
-                "fastpem: compiling for this CPU, which takes up to half a minute the first time.",
+                "fastpem: compiling for this CPU, which takes under a minute the first time.",
                 file=sys.stderr,
             )
 

@@ -14,6 +14,8 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from fastpem.kernels.compiler.tuning import tune_for_vectors
+
 Vector: TypeAlias = Any  # Exists only in compiled code.
 Definition: TypeAlias = tuple[Any, Callable[..., Any]]  # An intrinsic's signature and generator.
 
@@ -161,6 +163,7 @@ mask_bits = _bitwise("and_")
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, size: int) -> Any:
     """Point at the vector that starts at `array[index]`. Nothing checks the bounds."""
+    tune_for_vectors(builder)
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, values[0])
     index = [

@@ -1,39 +1,30 @@
-"""Numba's compiler, with a say in how LLVM optimises each function."""
+"""Hints to LLVM on how to optimise the function that is being compiled."""
 
 from typing import Any
 
-from numba.core.compiler import CompilerBase, DefaultPassBuilder
-from numba.core.compiler_machinery import register_pass
-from numba.core.lowering import Lower
-from numba.core.typed_passes import NativeLowering
+from numba import types
+from numba.extending import intrinsic
 
 
-def _compiler(name: str, attribute: str) -> type:
-    class Marking(Lower):
-        def pre_lower(self) -> None:
-            super().pre_lower()
-            set.add(self.function.attributes, attribute)  # llvmlite's own `add` knows only some.
-
-    @register_pass(mutates_CFG=True, analysis_only=False)
-    class Lowering(NativeLowering):
-        _name = name
-        lowering_class = Marking
-
-    class Compiler(CompilerBase):
-        def define_pipelines(self) -> list[Any]:
-            pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
-            pipeline.passes = [
-                (Lowering if step is NativeLowering else step, label)
-                for step, label in pipeline.passes
-            ]
-            pipeline.finalize()
-            return [pipeline]
-
-    return Compiler
+def _add_attribute(builder: Any, attribute: str) -> None:
+    set.add(builder.function.attributes, attribute)  # llvmlite's own `add` knows only some.
 
 
-# This still uses all instructions that the CPU has. Tuned for AMD Zen, LLVM would unroll loops
-# until their vectors spill from the registers.
-FOR_SPEED = _compiler("fastpem_for_speed", '"tune-cpu"="generic"')
-# Code that does not loop over events compiles much faster if it is neither unrolled nor vectorised.
-FOR_SIZE = _compiler("fastpem_for_size", "optsize")
+def tune_for_vectors(builder: Any) -> None:
+    """Tuned for AMD Zen, LLVM would unroll loops until their vectors spill from the registers.
+
+    The function still uses all instructions that the CPU has. Inlined, it would lose its tuning.
+    """
+    _add_attribute(builder, '"tune-cpu"="generic"')
+    if "alwaysinline" not in builder.function.attributes:
+        _add_attribute(builder, "noinline")
+
+
+@intrinsic
+def optimise_for_size(_: Any) -> Any:
+    """Neither unroll nor vectorise the calling function, which then compiles much faster."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _add_attribute(builder, "optsize")
+
+    return types.none(), generate

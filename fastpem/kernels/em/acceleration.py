@@ -8,7 +8,7 @@ Parameters are rows here: the proportions, means and covariances of one fit, end
 import math
 
 from fastpem.arrays import Floats
-from fastpem.kernels.compiler.jit import cold, helper
+from fastpem.kernels.compiler.jit import helper
 from fastpem.kernels.compiler.lanes import LANES, fill, fma, load, total
 from fastpem.kernels.em.matrices import cholesky
 
@@ -25,7 +25,7 @@ def _product(first: Floats, second: Floats) -> float:
     return total(value)
 
 
-@cold
+@helper
 def precisions_of(proportions: Floats, covariances: Floats, row: Floats) -> None:
     """Roughly each parameter's inverse standard error, which makes steps free of units."""
     n_components = len(proportions)
@@ -45,7 +45,7 @@ def precisions_of(proportions: Floats, covariances: Floats, row: Floats) -> None
                 at += 1
 
 
-@cold
+@helper
 def anderson_jump(
     estimates: Floats, steps: Floats, n_steps: int, scratch: Floats, matrices: Floats, jump: Floats
 ) -> bool:
@@ -89,7 +89,7 @@ def anderson_jump(
     return True
 
 
-@cold
+@helper
 def momentum_jump(estimates: Floats, n_steps: int, streak: int, jump: Floats) -> bool:
     """Write the jump from the last estimates, after so many gains in a row, if there is one."""
     now, before = estimates[(n_steps - 1) % MEMORY], estimates[(n_steps - 2) % MEMORY]
@@ -98,7 +98,7 @@ def momentum_jump(estimates: Floats, n_steps: int, streak: int, jump: Floats) ->
     return streak > 1
 
 
-@cold
+@helper
 def take_jump(jump: Floats, n_components: int, n_rows: int, p: int, aim: Floats) -> None:
     """Add as much of a jump as lets no proportion or variance fall by more than half."""
     # The offsets keep rounding errors about 0 from passing for steep falls.

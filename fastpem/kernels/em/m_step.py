@@ -1,12 +1,12 @@
 """The plain M-step: each component's weighted moments, from sufficient statistics."""
 
 from fastpem.arrays import Floats
-from fastpem.kernels.compiler.jit import cold
+from fastpem.kernels.compiler.jit import helper
 
-_EMPTY = 1e-12  # A component with a smaller share keeps its place, and may fill again.
+_EMPTY = 1e-12  # A component with a smaller proportion keeps its place, and may fill again.
 
 
-@cold
+@helper
 def _scatter_about_means(
     second: Floats, first: Floats, means: Floats, count: float, covariance: Floats
 ) -> None:
@@ -23,8 +23,8 @@ def _scatter_about_means(
                 covariance[j, i] = covariance[i, j]
 
 
-@cold
-def estimate(
+@helper
+def m_step(
     counts: Floats,
     first: Floats,
     second: Floats,

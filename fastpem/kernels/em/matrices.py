@@ -1,21 +1,35 @@
 """Per-component matrix work: factors for the passes, and the floor of the M-step."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+from numba import get_thread_id, prange
 
 from fastpem.arrays import Floats
-from fastpem.kernels.compiler.jit import cold, cold_allocating, helper
-from fastpem.kernels.compiler.threads import Queue, ThreadedKernel, spread
+from fastpem.kernels.compiler.jit import allocating, helper, parallel
+from fastpem.kernels.compiler.threads import ParallelKernel, check_finished, threads_for
+from fastpem.kernels.layout import Parameters
 
-# No direction is narrower than this share of a component's own variances, so that a covariance
+# No direction is narrower than this fraction of a component's own variances, so that a covariance
 # always has a Cholesky factor in double precision.
 _SMALLEST_RELATIVE_VARIANCE = 1e-12
 
 
-@cold
-def matrix_cycles(covariances: Floats) -> float:
-    """Roughly what it costs to factorise a batch."""
+class Factors(NamedTuple):
+    """A batch as the passes read it: a term is exp(log_height - |whitener x + shift|^2).
+
+    Variables are padded with zeros to an even number, since the passes take them in pairs.
+    """
+
+    whiteners: Floats  # Shaped like the covariances.
+    shifts: Floats  # (fits, K, p)
+    log_heights: Floats  # (fits, K + 1): the frozen background's is last; NaN without a factor
+
+
+@helper
+def matrix_work(covariances: Floats) -> float:
+    """Roughly the operations that factorise a batch. No result depends on this number."""
     return covariances.size * (10 + covariances.shape[2] / 4)
 
 
@@ -54,7 +68,7 @@ def invert_factor(factor: Floats, inverse: Floats) -> None:
             inverse[i, j] /= factor[i, i]
 
 
-@cold
+@helper
 def _whitener(covariance: Floats, scratch: Floats, whitener: Floats) -> float:
     """Write the inverse factor of twice the covariance. Returns the log-density at the mean."""
     n_rows, p = covariance.shape
@@ -74,68 +88,62 @@ def _whitener(covariance: Floats, scratch: Floats, whitener: Floats) -> float:
     return log_peak
 
 
-@cold_allocating
-def _factorise_share(
-    queue: Queue,
-    proportions: Floats,
-    means: Floats,
-    covariances: Floats,
-    whiteners: Floats,
-    shifts: Floats,
-    log_heights: Floats,
-) -> None:
+@helper
+def _factorise_one(parameters: Parameters, task: int, scratch: Floats, factors: Factors) -> None:
+    """Fill in the factors of the components that have one covariance matrix of one fit."""
+    proportions, means, covariances = parameters
     _, n_components, p = means.shape
     _, n_matrices, n_rows, _ = covariances.shape
-    scratch = np.empty((n_rows, p))
-    for task in queue:
-        fit, matrix = task // n_matrices, task % n_matrices
-        whitener = whiteners[fit, matrix]
-        log_peak = _whitener(covariances[fit, matrix], scratch, whitener)
-        for k in range(matrix, n_components, n_matrices):
-            log_heights[fit, k] = math.log(proportions[fit, k]) + log_peak
-            for i in range(p):
-                shift = 0.0
-                for j in range(i if n_rows < p else 0, i + 1):
-                    shift -= whitener[min(i, n_rows - 1), j] * means[fit, k, j]
-                shifts[fit, k, i] = shift
-        if not matrix:
-            rest = 1.0
-            for proportion in proportions[fit]:
-                rest -= proportion
-            log_heights[fit, n_components] = math.log(max(rest, 1e-16))
+    fit, matrix = task // n_matrices, task % n_matrices
+    whitener = factors.whiteners[fit, matrix]
+    log_peak = _whitener(covariances[fit, matrix], scratch[:n_rows], whitener)
+    for k in range(matrix, n_components, n_matrices):
+        factors.log_heights[fit, k] = math.log(proportions[fit, k]) + log_peak
+        for i in range(p):
+            shift = 0.0
+            for j in range(i if n_rows < p else 0, i + 1):
+                shift -= whitener[min(i, n_rows - 1), j] * means[fit, k, j]
+            factors.shifts[fit, k, i] = shift
+    if not matrix:
+        rest = 1.0
+        for proportion in proportions[fit]:
+            rest -= proportion
+        factors.log_heights[fit, n_components] = math.log(max(rest, 1e-16))
 
 
-@cold_allocating
-def factorise(
-    n_threads: int, proportions: Floats, means: Floats, covariances: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """Whiteners, shifts and log-heights: a term is exp(log_height - |whitener x + shift|^2).
-
-    Variables are padded with zeros to an even number, since the passes take them in pairs. Each
-    fit's last log-height is the frozen background's log-proportion. A covariance without a factor
-    gets one of NaN.
-    """
-    n_fits, n_components, p = means.shape
-    _, n_matrices, n_rows, _ = covariances.shape
-    padded = p + p % 2
-    factors = (
+@parallel
+def factorise(n_threads: int, parameters: Parameters) -> Factors:
+    """A `prange` can read the result only as `Factors(*result)`, where Numba sees its class."""
+    n_fits, n_components, p = parameters.means.shape
+    _, n_matrices, n_rows, _ = parameters.covariances.shape
+    padded, n_tasks = p + p % 2, n_fits * n_matrices
+    factors = Factors(
         np.zeros((n_fits, n_matrices, padded if n_rows == p else 1, padded)),
         np.zeros((n_fits, n_components, padded)),
         np.zeros((n_fits, n_components + 1)),
     )
-    arguments = (proportions, means, covariances, *factors)
-    spread(_factorise_share, n_threads, n_fits * n_matrices, matrix_cycles(covariances), arguments)
+    n_threads = threads_for(n_threads, n_tasks, matrix_work(parameters.covariances))
+    scratch = np.empty((n_threads, n_rows + 16, p))  # The gap keeps cores off each other's lines.
+    if n_threads > 1:
+        for task in prange(n_tasks):
+            _factorise_one(parameters, np.intp(task), scratch[get_thread_id()], factors)
+    else:
+        for task in range(n_tasks):
+            _factorise_one(parameters, task, scratch[0], factors)
     return factors
 
 
-@cold_allocating
-def _raise_to_floor(covariance: Floats, floor: Floats, unit: Floats, excess: Floats) -> None:
-    """Replace a covariance by the likeliest one that is no narrower than diag(floor)."""
+@allocating
+def _raise_to_floor(floors: Floats, task: int, scratch: Floats, covariances: Floats) -> None:
+    """Replace one covariance by the likeliest one that is no narrower than diag(floor)."""
+    fit, matrix = task // covariances.shape[1], task % covariances.shape[1]
+    covariance, floor = covariances[fit, matrix], floors[min(fit, len(floors) - 1)]
     p = len(floor)
     if len(covariance) == 1:
         for j in range(p):
             covariance[0, j] = max(covariance[0, j], floor[j])
         return
+    unit, excess = scratch[p], scratch[:p]
     for i in range(p):
         unit[i] = math.sqrt(max(floor[i], _SMALLEST_RELATIVE_VARIANCE * abs(covariance[i, i])))
     for attempt in range(2):
@@ -155,19 +163,20 @@ def _raise_to_floor(covariance: Floats, floor: Floats, unit: Floats, excess: Flo
                     covariance[i, j] -= values[axis] * along
 
 
-@cold_allocating
-def _floor_share(queue: Queue, floors: Floats, covariances: Floats) -> None:
-    _, n_matrices, n_rows, p = covariances.shape
-    unit, excess = np.empty(p), np.empty((n_rows, p))
-    for task in queue:
-        fit, matrix = task // n_matrices, task % n_matrices
-        _raise_to_floor(covariances[fit, matrix], floors[min(fit, len(floors) - 1)], unit, excess)
-
-
-@ThreadedKernel
+@ParallelKernel
 def raise_to_floors(n_threads: int, floors: Floats, covariances: Floats) -> None:
-    n_matrices, cycles = len(covariances) * covariances.shape[1], matrix_cycles(covariances)
-    spread(_floor_share, n_threads, n_matrices, cycles, (floors, covariances))
+    n_fits, n_matrices, n_rows, p = covariances.shape
+    n_tasks, n_finished = n_fits * n_matrices, 0
+    n_threads = threads_for(n_threads, n_tasks, matrix_work(covariances))
+    scratch = np.empty((n_threads, n_rows + 16, p))
+    if n_threads > 1:
+        for task in prange(n_tasks):
+            _raise_to_floor(floors, np.intp(task), scratch[get_thread_id()], covariances)
+            n_finished += 1
+        check_finished(n_finished, n_tasks)
+    else:
+        for task in range(n_tasks):
+            _raise_to_floor(floors, task, scratch[0], covariances)
 
 
 def floored(covariances: Floats, floors: Floats) -> Floats:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastpem.arrays import Floats, Integers
+from fastpem.arrays import Floats
 from fastpem.kernels.compiler.jit import helper, inlined
 from fastpem.kernels.compiler.lanes import (
     DOUBLE,
@@ -31,6 +31,7 @@ from fastpem.kernels.compiler.lanes import (
     total,
     where_greater,
 )
+from fastpem.kernels.em.tiles import Tile
 
 _GLANCE = 64  # Events, which show whether a component stands apart.
 
@@ -43,19 +44,19 @@ def _pair_summer(keeps: bool, adds: bool) -> Callable[..., tuple[Vector, float]]
 
     @inlined
     def sum_pair(
-        tile: Floats, size: int, i: int, means: Floats, shares: Floats, offsets: Floats
+        values: Floats, size: int, i: int, means: Floats, responsibilities: Floats, offsets: Floats
     ) -> tuple[Vector, float]:
         """The sums of a and b, the pair's r d, and of a x and b y; and that of b x."""
         mean_x, mean_y = means[i], means[min(i + 1, len(means) - 1)]
         a_sum = b_sum = fill(0.0)
         a_x = b_y = b_x = fill_double(0.0)
         for at in range(0, size, DOUBLE):
-            r, x = load_double(shares, (at,)), load_double(tile, (i, at))
+            r, x = load_double(responsibilities, (at,)), load_double(values, (i, at))
             a = (x - mean_x) * r
             a_sum, a_x = a_sum + folded(a), fma(a, x, a_x)
             if keeps:
                 store(offsets, (0, at), a + load_double(offsets, (0, at)) if adds else a)
-            y = load_double(tile, (i + 1, at))
+            y = load_double(values, (i + 1, at))
             b = (y - mean_y) * r
             b_sum, b_y = b_sum + folded(b), fma(b, y, b_y)
             if keeps:
@@ -78,14 +79,14 @@ def _add_four(second: Floats, i: int, j: int, a: Vector, b: Vector, c: Vector, d
 
 
 @helper
-def _add_off_diagonal(tile: Floats, size: int, i: int, offsets: Floats, second: Floats) -> None:
+def _add_off_diagonal(values: Floats, size: int, i: int, offsets: Floats, second: Floats) -> None:
     """Add r d x' of a pair below the diagonal, in register blocks of 2 by 4 and 2 by 2."""
     for j in range(0, i - 2, 4):
         a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = fill(0.0)
         for at in range(0, size, LANES):
             a, b = load(offsets, (0, at)), load(offsets, (1, at))
-            x0, x1 = load(tile, (j, at)), load(tile, (j + 1, at))
-            x2, x3 = load(tile, (j + 2, at)), load(tile, (j + 3, at))
+            x0, x1 = load(values, (j, at)), load(values, (j + 1, at))
+            x2, x3 = load(values, (j + 2, at)), load(values, (j + 3, at))
             a0, a1, a2, a3 = fma(a, x0, a0), fma(a, x1, a1), fma(a, x2, a2), fma(a, x3, a3)
             b0, b1, b2, b3 = fma(b, x0, b0), fma(b, x1, b1), fma(b, x2, b2), fma(b, x3, b3)
         _add_four(second, i, j, a0, a1, a2, a3)
@@ -94,7 +95,7 @@ def _add_off_diagonal(tile: Floats, size: int, i: int, offsets: Floats, second: 
         c0 = c1 = d0 = d1 = fill_double(0.0)
         for at in range(0, size, DOUBLE):
             c, d = load_double(offsets, (0, at)), load_double(offsets, (1, at))
-            y0, y1 = load_double(tile, (i - 2, at)), load_double(tile, (i - 1, at))
+            y0, y1 = load_double(values, (i - 2, at)), load_double(values, (i - 1, at))
             c0, c1, d0, d1 = fma(c, y0, c0), fma(c, y1, c1), fma(d, y0, d0), fma(d, y1, d1)
         second[i, i - 2] += total(c0)
         second[i, i - 1] += total(c1)
@@ -105,9 +106,9 @@ def _add_off_diagonal(tile: Floats, size: int, i: int, offsets: Floats, second: 
 
 @helper
 def _add_components(
-    tile: Floats,
+    values: Floats,
     size: int,
-    shares: Floats,
+    responsibilities: Floats,
     means: Floats,
     offsets: Floats,
     first: Floats,
@@ -118,7 +119,8 @@ def _add_components(
     for pair in range((p + 1) // 2):
         i = 2 * pair
         for k in range(n_components):
-            matrix, inputs = second[0 if is_tied else k], (tile, size, i, means[k], shares[k])
+            matrix = second[0 if is_tied else k]
+            inputs = values, size, i, means[k], responsibilities[k]
             if is_diagonal:
                 sums, across = _sum_diagonal_pair(*inputs, offsets)
             elif is_tied and k > 0:
@@ -133,33 +135,31 @@ def _add_components(
                 if not is_diagonal:
                     matrix[i + 1, i] += across
             if i and not is_diagonal and (not is_tied or k == n_components - 1):
-                _add_off_diagonal(tile, size, i, offsets, matrix)
+                _add_off_diagonal(values, size, i, offsets, matrix)
 
 
 @inlined
-def _share_of_members(shares: Floats, size: int) -> float:
+def _fraction_of_members(responsibilities: Floats, size: int) -> float:
     n_members, size = fill_wide(0.0), min(size, _GLANCE)
     for at in range(0, size, WIDE):
-        share = load_wide(shares, (at,))
-        n_members += where_greater(share * share, 0.0, 1.0, 0.0)
+        r = load_wide(responsibilities, (at,))
+        n_members += where_greater(r * r, 0.0, 1.0, 0.0)
     return total(n_members) / size
 
 
 @helper
-def _gather_members(
-    tile: Floats, size: int, shares: Floats, members: Floats, places: Integers
-) -> int:
-    """Copy the events whose share is not 0, with those shares in the first row.
+def _gather_members(tile: Tile, size: int, k: int) -> int:
+    """Copy a component's responsibilities that are not 0, and below them their events, to `spare`.
 
     Returns their number, rounded up to whole vectors.
     """
-    n_members = 0
+    responsibilities, places, n_members = tile.terms[k], tile.spare[-1].view(np.int64), 0
     for event in range(size):
         places[np.uintp(n_members)] = event  # Unsigned indices need no test of their sign.
-        n_members += shares[event] != 0.0
+        n_members += responsibilities[event] != 0.0
     padded = (n_members + WIDE - 1) // WIDE * WIDE
-    for j in range(len(tile)):
-        source, target = (tile[j - 1] if j else shares), members[j]
+    for j in range(len(tile.values) + 1):
+        source, target = (tile.values[j - 1] if j else responsibilities), tile.spare[j]
         for member in range(n_members):
             target[member] = source[np.uintp(places[member])]
         for member in range(n_members, padded):
@@ -168,31 +168,23 @@ def _gather_members(
 
 
 @helper
-def add_moments(
-    tile: Floats,
-    size: int,
-    shares: Floats,
-    means: Floats,
-    offsets: Floats,
-    members: Floats,
-    places: Integers,
-    first: Floats,
-    second: Floats,
-) -> None:
+def add_moments(tile: Tile, size: int, means: Floats, first: Floats, second: Floats) -> None:
     """Add a tile's r d to `first`, and the lower triangle or diagonal of r d x' to `second`.
 
-    A component that stands apart has no share in most events, and reads only the others.
+    A component that stands apart is responsible for few events, its members, and reads only those.
     """
     n_components, p = means.shape
-    cycles = 0.4 * p + 0.08 * p * (second.shape[1] - 1)  # For one event and one component.
-    worth_gathering = (cycles - 1.5) / (1.3 * cycles + p) if len(second) == n_components else 0.0
+    # Gathering the members pays once each event has many sums, and the members are few enough.
+    cost = 0.4 * p + 0.08 * p * (second.shape[1] - 1)
+    may_gather, few = cost > 3 and len(second) == n_components, (cost - 1.5) / (1.3 * cost + p)
     start = 0
     for k in range(n_components + 1):
         is_last = k == n_components
-        if is_last or (cycles > 3 and _share_of_members(shares[k], size) < worth_gathering):
+        if is_last or (may_gather and _fraction_of_members(tile.terms[k], size) < few):
             run = slice(start, k)
-            _add_components(tile, size, shares[run], means[run], offsets, first[run], second[run])
+            events = tile.values, size, tile.terms[run]
+            _add_components(*events, means[run], tile.offsets, first[run], second[run])
             if not is_last:
                 own, start = slice(k, k + 1), k + 1
-                events = members[1:], _gather_members(tile, size, shares[k], members, places)
-                _add_components(*events, members[:1], means[own], offsets, first[own], second[own])
+                members = tile.spare[1:], _gather_members(tile, size, k), tile.spare[:1]
+                _add_components(*members, means[own], tile.offsets, first[own], second[own])

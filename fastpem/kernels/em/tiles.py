@@ -1,7 +1,9 @@
 """From rows of events to a tile: one standardised variable in each row, and events as lanes."""
 
-from fastpem.arrays import Floats, Integers
-from fastpem.kernels.compiler.jit import helper
+from typing import NamedTuple
+
+from fastpem.arrays import Floats
+from fastpem.kernels.compiler.jit import allocating, helper, inlined
 from fastpem.kernels.compiler.lanes import (
     LINE,
     WIDE,
@@ -11,21 +13,49 @@ from fastpem.kernels.compiler.lanes import (
     prefetch,
     store,
 )
+from fastpem.kernels.layout import Events, scratch_rows
 
+TILE_EVENTS = 384  # Long rows spread the cost of summing lanes, which matters more than the cache.
 _LOOK_AHEAD = 256  # Numbers. The CPU does not foresee reads down a column.
 
 
+class Tile(NamedTuple):
+    """A thread's scratch rows, with an event in each column. The passes take variables in pairs."""
+
+    values: Floats  # The standardised variables, and a row of zeros if their number is odd.
+    terms: Floats  # A row for each component, and one for a frozen background if there is one.
+    weights: Floats
+    largest: Floats  # The log of each event's largest term.
+    sums: Floats  # Of each event's terms, over its largest.
+    offsets: Floats  # Two rows for the moments.
+    spare: Floats  # Two more rows than `values`, for whitened or gathered events.
+
+
+@allocating
+def scratch_for_tiles(n_threads: int, n_events: int, n_components: int, p: int) -> Floats:
+    length = min(TILE_EVENTS, (n_events // WIDE + 1) * WIDE)
+    return scratch_rows(n_threads, 2 * (p + p % 2) + n_components + 8, length)
+
+
+@inlined
+def tile_in(scratch: Floats, events: Events, n_components: int) -> Tile:
+    p, n_terms = len(events.columns), n_components + (len(events.log_background) > 0)
+    values, rest = scratch[: p + p % 2], scratch[p + p % 2 :]
+    values[p:].fill(0.0)
+    terms, rest = rest[:n_terms], rest[n_components + 1 :]
+    return Tile(values, terms, rest[0], rest[1], rest[2], rest[3:5], rest[5:])
+
+
 @helper
-def load_tile(
-    values: Floats, columns: Integers, centre: Floats, scale: Floats, tile: Floats
-) -> int:
+def load_events(events: Events, start: int, stop: int, tile: Floats) -> int:
     """Transpose and standardise events. Returns their number, rounded up to whole vectors."""
+    values, columns, centre = events.values[start:stop], events.columns, events.centre
     n_events, p = len(values), len(columns)
     factors = tile[:, -1]  # The padding of the rows.
     whole, size = n_events // WIDE * WIDE, (n_events + WIDE - 1) // WIDE * WIDE
     n_pairs = 0  # Of leading variables that are neighbours in memory.
     for j in range(p):
-        factors[j] = 1.0 / scale[j]
+        factors[j] = 1.0 / events.scale[j]
         n_pairs += j == 2 * n_pairs + 1 and columns[j] == columns[j - 1] + 1
         for event in range(whole, size):
             x = values[event, columns[j]] if event < n_events else centre[j]

@@ -4,15 +4,79 @@ An infinite strength is a constraint, so the same step refits a chosen structure
 """
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numba import prange
 
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.compiler.jit import allocating, helper
-from fastpem.kernels.compiler.threads import Queue, ThreadedKernel, spread
+from fastpem.kernels.compiler.threads import ParallelKernel, check_finished, threads_for
+from fastpem.kernels.em.matrices import matrix_work
 from fastpem.kernels.layout import Parameters
 from fastpem.kernels.penalties.group_shrinkage import shrink_correlated, shrink_independent
+
+
+class _Estimates(NamedTuple):
+    """What the step of h1 starts from."""
+
+    counts: Floats  # (fits, K)
+    means: Floats  # (fits, K, p): the plain estimates
+    covariances: Floats  # The current ones, which set the errors of those means.
+
+
+@helper
+def _matrix_count(counts: Floats, matrix: int, n_matrices: int) -> float:
+    """The total count of the components that have this covariance matrix."""
+    count = 0.0
+    for k in range(matrix, len(counts), n_matrices):
+        count += counts[k]
+    return count
+
+
+@allocating
+def _shrink_means(
+    plain: _Estimates, fit: int, strengths: Floats, anchors: Floats, means: Floats, scatters: Floats
+) -> None:
+    """h1, in place: the best means of one fit, and the scatter about them."""
+    counts, targets = plain.counts[fit], plain.means[fit]
+    n_matrices, n_rows, p = scatters.shape
+    errors = np.empty((len(counts), n_rows, p))
+    for k in range(len(counts)):
+        for i in range(n_rows):
+            for j in range(p):
+                errors[k, i, j] = plain.covariances[fit, k % n_matrices, i, j] / counts[k]
+    if n_rows == 1:
+        shrink_independent(targets, errors[:, 0], strengths, anchors, means)
+    else:
+        shrink_correlated(targets, errors, strengths, anchors, means)
+    for k in range(len(counts)):
+        fraction = counts[k] / _matrix_count(counts, k % n_matrices, n_matrices)
+        for i in range(n_rows):
+            for j in range(p):
+                row = j if n_rows == 1 else i
+                product = (targets[k, row] - means[k, row]) * (targets[k, j] - means[k, j])
+                scatters[k % n_matrices, i, j] += fraction * product
+
+
+@ParallelKernel
+def _h1_step(
+    n_threads: int,
+    plain: _Estimates,
+    strengths: Floats,
+    anchors: Floats,
+    means: Floats,
+    scatters: Floats,
+) -> None:
+    n_fits, n_finished = len(plain.counts), 0
+    if threads_for(n_threads, n_fits, 20 * matrix_work(plain.covariances)) > 1:
+        for fit in prange(n_fits):
+            _shrink_means(plain, np.intp(fit), strengths, anchors, means[fit], scatters[fit])
+            n_finished += 1
+        check_finished(n_finished, n_fits)
+    else:
+        for fit in range(n_fits):
+            _shrink_means(plain, fit, strengths, anchors, means[fit], scatters[fit])
 
 
 @helper
@@ -24,12 +88,35 @@ def _shrunk_variance(scatter: float, count: float, strength: float) -> float:
     return scatter * count / (count + math.copysign(2 * strength, pull))
 
 
+@helper
+def _shrink_variances(counts: Floats, strengths: Floats, floor: float, scatters: Floats) -> None:
+    for matrix in range(len(scatters)):
+        count, row = _matrix_count(counts, matrix, len(scatters)), scatters[matrix, 0]
+        for j in range(len(row)):
+            row[j] = max(_shrunk_variance(row[j], count, strengths[matrix, j]), floor)
+
+
+@ParallelKernel
+def _h2_step(
+    n_threads: int, counts: Floats, strengths: Floats, floors: Floats, scatters: Floats
+) -> None:
+    if threads_for(n_threads, len(counts), matrix_work(scatters)) > 1:
+        for fit in prange(len(counts)):
+            _shrink_variances(counts[fit], strengths, floors[fit], scatters[fit])
+    else:
+        for fit in range(len(counts)):
+            _shrink_variances(counts[fit], strengths, floors[fit], scatters[fit])
+
+
 @allocating
 def _shrink_eigenvalues(
-    scatter: Floats, count: float, strength: float, n_pooled: int, floor: float
+    counts: Floats, strength: float, pooling: Integers, floors: Floats, task: int, scatters: Floats
 ) -> None:
     """h3, in place: the best covariance under the penalty strength * trace, among those whose
     smallest `n_pooled` eigenvalues are equal."""
+    fit, matrix = task // scatters.shape[1], task % scatters.shape[1]
+    scatter, n_pooled, floor = scatters[fit, matrix], pooling[matrix], floors[fit]
+    count = _matrix_count(counts[fit], matrix, scatters.shape[1])
     p = len(scatter)
     for entry in scatter.flat:
         if not math.isfinite(entry):
@@ -48,60 +135,24 @@ def _shrink_eigenvalues(
                 scatter[i, j] += value * (vectors[i, axis] * vectors[j, axis])
 
 
-@allocating
-def _proximal_share(
-    queue: Queue,
+@ParallelKernel
+def _h3_step(
+    n_threads: int,
     counts: Floats,
-    targets: Floats,
-    current_covariances: Floats,
+    strength: float,
+    pooling: Integers,
     floors: Floats,
-    mean_strengths: Floats,
-    variance_strengths: Floats,
-    eigenvalue_strength: float,
-    n_pooled: Integers,
-    anchors: Floats,
-    means: Floats,
-    covariances: Floats,
+    scatters: Floats,
 ) -> None:
-    _, n_components, p = means.shape
-    n_matrices, n_rows = covariances.shape[1:3]
-    errors = np.empty((n_components, n_rows, p))
-    for fit in queue:
-        matrix_counts, floor = np.zeros(n_matrices), floors[min(fit, len(floors) - 1)]
-        for k in range(n_components):
-            matrix = min(k, n_matrices - 1)
-            matrix_counts[matrix] += counts[fit, k]
-            for i in range(n_rows):
-                for j in range(p):
-                    errors[k, i, j] = current_covariances[fit, matrix, i, j] / counts[fit, k]
-        if n_rows == 1:
-            shrink_independent(targets[fit], errors[:, 0], mean_strengths, anchors, means[fit])
-        else:
-            shrink_correlated(targets[fit], errors, mean_strengths, anchors, means[fit])
-
-        for k in range(n_components):  # The scatter about the shrunk means.
-            matrix = min(k, n_matrices - 1)
-            share = counts[fit, k] / matrix_counts[matrix]
-            for i in range(n_rows):
-                for j in range(p):
-                    row = j if n_rows == 1 else i
-                    covariances[fit, matrix, i, j] += share * (
-                        (targets[fit, k, row] - means[fit, k, row])
-                        * (targets[fit, k, j] - means[fit, k, j])
-                    )
-        for matrix in range(n_matrices):
-            scatter, count = covariances[fit, matrix], matrix_counts[matrix]
-            if n_rows == 1 and eigenvalue_strength == 0.0:  # With h3, one row means p = 1.
-                for j in range(p):
-                    variance = _shrunk_variance(scatter[0, j], count, variance_strengths[matrix, j])
-                    scatter[0, j] = max(variance, floor)
-            else:
-                _shrink_eigenvalues(scatter, count, eigenvalue_strength, n_pooled[matrix], floor)
-
-
-@ThreadedKernel
-def _proximal(n_threads: int, n_tasks: int, cycles: int, *arguments: Any) -> None:
-    spread(_proximal_share, n_threads, n_tasks, cycles, arguments)
+    n_tasks, n_finished = len(scatters) * scatters.shape[1], 0
+    if threads_for(n_threads, n_tasks, 20 * matrix_work(scatters)) > 1:
+        for task in prange(n_tasks):
+            _shrink_eigenvalues(counts, strength, pooling, floors, np.intp(task), scatters)
+            n_finished += 1
+        check_finished(n_finished, n_tasks)
+    else:
+        for task in range(n_tasks):
+            _shrink_eigenvalues(counts, strength, pooling, floors, task, scatters)
 
 
 def proximal_step(
@@ -120,18 +171,14 @@ def proximal_step(
     `floors` (fits or 1,) are smallest eigenvalues. The strengths of h1 are (p,), those of h2
     (K, p), and `n_pooled` has one entry per covariance matrix.
     """
-    means, covariances = current.means.copy(), estimates.covariances.copy()
-    inputs = (
-        estimates.proportions * sizes[:, None],
-        estimates.means,
-        current.covariances,
-        floors,
-        mean_strengths,
-        variance_strengths,
-        float(eigenvalue_strength),
-        n_pooled,
-        anchors,
-    )
-    cycles = covariances.size * (200 + 10 * covariances.shape[2])
-    _proximal(estimates.n_fits, cycles, *inputs, out=(means, covariances))
-    return Parameters(estimates.proportions, means, covariances)
+    counts = estimates.proportions * sizes[:, None]
+    floors = floors if len(floors) == len(counts) else floors.repeat(len(counts))
+    result = Parameters(estimates.proportions, current.means.copy(), estimates.covariances.copy())
+    plain = _Estimates(counts, estimates.means, current.covariances)
+    _h1_step(plain, mean_strengths, anchors, out=(result.means, result.covariances))
+    out = (result.covariances,)
+    if current.covariances.shape[2] == 1 and eigenvalue_strength == 0:  # With h3, one row is p = 1.
+        _h2_step(counts, variance_strengths, floors, out=out)
+    else:
+        _h3_step(counts, float(eigenvalue_strength), n_pooled, floors, out=out)
+    return result
