@@ -50,31 +50,32 @@ def run_em(
     Steps are accelerated, and one that loses ground is taken again as a plain one. Unpenalised fits
     of events in memory take the very same steps in a compiled loop.
     """
-    stopping = Stopping(int(stopping.max_iter), float(stopping.tol), float(stopping.rival))
+    stopping = Stopping(max(int(stopping.max_iter), 0), float(stopping.tol), float(stopping.rival))
     n_numbers = sum(array.size for array in start) // start.n_fits
     states = FitStates.blank(start.n_fits, n_numbers, 128)
     fits, trial, n_done = np.arange(start.n_fits), start, 0
     sizes = np.empty(start.n_fits)  # Only a floor, which needs none, runs in the compiled loop.
-    while len(fits) and n_done < stopping.max_iter:
+    while len(fits):
         if n_done == states.history.shape[1]:
             states = states._replace(history=np.hstack([states.history] * 2))
+        n_before = n_done
         if isinstance(likelihood, OneSample) and isinstance(constraint, Floor):
-            most_steps = min(stopping.max_iter, states.history.shape[1]) - n_done
             inputs = likelihood.events, constraint.variances[None], fits, trial
-            n_steps, fits, trial = iterate(most_steps, stopping, *inputs, out=(states,))
+            n_done, fits, trial = iterate(n_done, stopping, *inputs, out=(states,))
+        elif n_done == stopping.max_iter:  # The last trial needs only its log-likelihood.
+            sums = Statistics(likelihood.value(trial, fits), *_NO_MOMENTS)
+            penalties = constraint.penalty(trial, fits)
+            fits, _ = advance(stopping, True, fits, trial, sums, penalties, out=(states,))
         else:
-            n_steps, sums = 1, likelihood.statistics(trial, fits)
+            sums, penalties = likelihood.statistics(trial, fits), constraint.penalty(trial, fits)
             if not n_done:
                 sizes[:] = sums.counts.sum(axis=1)
-            penalties = constraint.penalty(trial, fits)
             fits, proposal = advance(stopping, False, fits, trial, sums, penalties, out=(states,))
             if len(fits):
-                current = start.from_rows(states.best[fits])
+                current = start.from_rows(states.best.take(fits, axis=0))
                 trial = constraint.apply(proposal, current, sizes[fits], fits)
-        n_done += n_steps
-        on_pass(n_steps)
-    if len(fits):
-        sums = Statistics(likelihood.value(trial, fits), *_NO_MOMENTS)
-        advance(stopping, True, fits, trial, sums, constraint.penalty(trial, fits), out=(states,))
+            n_done += 1
+        if n_done > n_before:
+            on_pass(n_done - n_before)
     figures = states.log_likelihood, states.objective, states.headroom
     return Solutions(start.from_rows(states.best), *figures, states.n_passes, states.converged)

@@ -9,7 +9,7 @@ from fastpem.arrays import Floats
 from fastpem.kernels.compiler.elementary import log, sine_and_cosine
 from fastpem.kernels.compiler.jit import helper
 from fastpem.kernels.compiler.lanes import LANES, fma, load, load_four, sqrt, store
-from fastpem.kernels.compiler.threads import ParallelKernel, threads_for
+from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
 from fastpem.kernels.layout import scratch_rows
 
 _BLOCK_EVENTS = 1024
@@ -66,7 +66,7 @@ def _draw(n_threads: int, p: int, components: _Components, picks: Floats, number
     scratch = scratch_rows(n_threads, np.intp(1), p)
     if n_threads > 1:
         for block in prange(n_blocks):
-            _draw_block(p, components, picks, np.intp(block), scratch[get_thread_id(), 0], numbers)
+            _draw_block(p, components, picks, signed(block), scratch[get_thread_id(), 0], numbers)
     else:
         for block in range(n_blocks):
             _draw_block(p, components, picks, block, scratch[0, 0], numbers)

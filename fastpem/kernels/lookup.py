@@ -5,7 +5,7 @@ from numba import prange
 
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.compiler.jit import helper
-from fastpem.kernels.compiler.threads import ParallelKernel, threads_for
+from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
 from fastpem.kernels.compiler.tuning import optimise_for_size
 
 _BLOCK = 256
@@ -28,7 +28,7 @@ def _count(n_threads: int, edges: Floats, values: Floats, counts: Integers) -> N
     n_blocks = 1 + len(values) // _BLOCK
     if threads_for(n_threads, n_blocks, 10.0 * len(values)) > 1:
         for block in prange(n_blocks):
-            _count_block(edges, values, np.intp(block), counts)
+            _count_block(edges, values, signed(block), counts)
     else:
         for block in range(n_blocks):
             _count_block(edges, values, block, counts)

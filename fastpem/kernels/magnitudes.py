@@ -14,7 +14,7 @@ from fastpem.kernels.compiler.lanes import (
     store,
     where_greater,
 )
-from fastpem.kernels.compiler.threads import ParallelKernel, threads_for
+from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
 from fastpem.kernels.em.tiles import load_events
 from fastpem.kernels.layout import Events, scratch_rows
 
@@ -38,7 +38,7 @@ def _block_squares(events: Events, block: int, tile: Floats, squares: Floats) ->
 
 
 @ParallelKernel
-def _largest_squares(n_threads: int, events: Events) -> Floats:
+def _largest_squares(n_threads: int, events: Events, out: Floats) -> None:
     n_events, p = len(events.values), len(events.columns)
     n_blocks = min(_N_BLOCKS, 1 + n_events * p // 2**16)
     n_blocks += n_blocks % 2 * (n_blocks > 1)  # An even number suits two threads.
@@ -47,13 +47,18 @@ def _largest_squares(n_threads: int, events: Events) -> Floats:
     tiles = scratch_rows(n_threads, p, max(4, _TILE_VALUES // WIDE // p) * WIDE)
     if n_threads > 1:
         for block in prange(n_blocks):
-            _block_squares(events, np.intp(block), tiles[get_thread_id()], squares)
+            _block_squares(events, signed(block), tiles[get_thread_id()], squares)
     else:
         for block in range(n_blocks):
             _block_squares(events, block, tiles[0], squares)
-    return squares
+    for block in range(n_blocks):
+        for j in range(p):
+            for square in squares[block, j]:
+                out[j] = np.maximum(out[j], square)  # Unlike `max`, this keeps a NaN.
 
 
 def largest_squares(events: Events) -> Floats:
     """Of each standardised variable, or NaN if it has a value that is not finite."""
-    return _largest_squares(events).max(axis=(0, 2))[:-1]
+    result = np.zeros(len(events.columns))
+    _largest_squares(events, out=(result,))
+    return result

@@ -13,7 +13,7 @@ from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.bumps.windows import Boxes, list_members, scratch_for_members
 from fastpem.kernels.compiler.jit import helper
 from fastpem.kernels.compiler.lanes import four_of, load_four, store
-from fastpem.kernels.compiler.threads import ParallelKernel, threads_for
+from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
 
 _DATA, _EXPECTED, _VARIANCE = range(3)
 _EXTRA_VARIANCE = 2.0  # Keeps a handful of events from looking significant.
@@ -114,7 +114,7 @@ def _cut(n_threads: int, seeds: Boxes, pool: _Pool, out: Cuts) -> None:
     if n_threads > 1:
         for seed in prange(n_seeds):
             _cut_seed(
-                seeds, np.intp(seed), pool, scratch[get_thread_id()], sums[get_thread_id(), :p], out
+                seeds, signed(seed), pool, scratch[get_thread_id()], sums[get_thread_id(), :p], out
             )
     else:
         for seed in range(n_seeds):

@@ -16,7 +16,7 @@ from fastpem.kernels.bumps.windows import Gathered
 from fastpem.kernels.compiler.elementary import NEAR_UNDERFLOW, exp, log
 from fastpem.kernels.compiler.jit import helper, inlined
 from fastpem.kernels.compiler.lanes import LANES, Vector, fill, fma, load, load_some, store, total
-from fastpem.kernels.compiler.threads import ParallelKernel, threads_for
+from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
 from fastpem.kernels.layout import scratch_rows
 
 _N_ROWS = 3
@@ -227,7 +227,7 @@ def _fit_windows(n_threads: int, windows: Gathered, inputs: _Inputs, out: Devian
     scratch = scratch_rows(n_threads, np.intp(_N_ROWS + 1), longest)
     if n_threads > 1:
         for index in prange(n_windows):
-            _fit_window(windows, np.intp(index), inputs, scratch[get_thread_id()], out)
+            _fit_window(windows, signed(index), inputs, scratch[get_thread_id()], out)
     else:
         for index in range(n_windows):
             _fit_window(windows, index, inputs, scratch[0], out)

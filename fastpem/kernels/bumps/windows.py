@@ -8,7 +8,7 @@ from numba import get_thread_id, prange
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.compiler.bits import WORD, bits_within, count_ones, trailing_zeros
 from fastpem.kernels.compiler.jit import allocating, helper
-from fastpem.kernels.compiler.threads import ParallelKernel, threads_for
+from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
 
 _LISTED_AT_ONCE = 4
 
@@ -85,7 +85,7 @@ def _count(n_threads: int, boxes: Boxes, sizes: Integers) -> None:
     scratch = scratch_for_members(n_threads, boxes)
     if n_threads > 1:
         for box in prange(len(sizes)):
-            sizes[box] = _count_members(boxes, np.intp(box), scratch[get_thread_id()])
+            sizes[box] = _count_members(boxes, signed(box), scratch[get_thread_id()])
     else:
         for box in range(len(sizes)):
             sizes[box] = _count_members(boxes, box, scratch[0])
@@ -123,7 +123,7 @@ def _gather(
     if n_threads > 1:
         for box in prange(len(splits)):
             _gather_window(
-                boxes, np.intp(box), scores, labels[splits[box]], scratch[get_thread_id()], out
+                boxes, signed(box), scores, labels[splits[box]], scratch[get_thread_id()], out
             )
     else:
         for box in range(len(splits)):

@@ -80,7 +80,7 @@ class Kernel:
         # Numba runs Python code to load a kernel and to return an array. There it would swallow the
         # exception of a signal's handler, or turn it into a SystemError.
         function = self.compiled if self._has_run else self._first_call
-        return uninterrupted(function, *map(_as_input, inputs), *out)
+        return uninterrupted(function, *_read_only(inputs), *out)
 
     def _first_call(self, *arguments: Any) -> Any:
         with global_compiler_lock:  # Another thread may be making its first call too.
@@ -121,15 +121,17 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _as_input(argument: Any) -> Any:
-    if isinstance(argument, np.ndarray):
-        flags = argument.flags
-        view = argument.view() if flags.c_contiguous and flags.aligned else argument.copy()
-        view.setflags(False)  # This is `write`, and a keyword would be slower.
-        return view
-    if isinstance(argument, tuple):
-        return tuple.__new__(type(argument), map(_as_input, argument))
-    return argument
+def _read_only(arguments: tuple[Any, ...]) -> list[Any]:
+    inputs = []
+    for argument in arguments:
+        if isinstance(argument, np.ndarray):
+            flags = argument.flags
+            argument = argument.view() if flags.c_contiguous and flags.aligned else argument.copy()
+            argument.setflags(False)  # The keyword `write` would be slower.
+        elif isinstance(argument, tuple):
+            argument = tuple.__new__(type(argument), _read_only(argument))
+        inputs.append(argument)
+    return inputs
 
 
 class _Notice(event.Listener):

@@ -2,7 +2,8 @@
 
 LLVM's own vectoriser neither blocks registers nor vectorises `exp`, so the kernels say what they
 mean. The vectors are plain LLVM types, which it maps to AVX2, AVX-512 or NEON. Arithmetic
-operators work on them, and a scalar operand stands for a vector of that value.
+operators work on them, and a scalar operand stands for a vector of that value. A function
+that loads or stores vectors, or reads their lanes, is tuned for them.
 """
 
 import operator
@@ -313,6 +314,7 @@ def four_of(_: Any, a: Any, b: Any, c: Any, d: Any) -> Definition:
 @intrinsic
 def lane(_: Any, vector: Any, index: Any) -> Definition:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        tune_for_vectors(builder)
         return builder.extract_element(*values)
 
     return types.float64(vector, types.int32), generate

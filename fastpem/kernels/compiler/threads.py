@@ -2,8 +2,7 @@
 
 A kernel cuts its work into tasks that write only their own outputs, so results do not depend on
 the threads. It runs them in a `prange` if it has several threads, and otherwise in a plain `range`,
-because even a `prange` on one thread enters the thread pool. The index of a `prange` is unsigned,
-so it is passed on as `np.intp(index)`, or the task would be compiled twice.
+because even a `prange` on one thread enters the thread pool.
 
 An exception inside `prange` can vanish. So a task either borrows `scratch[get_thread_id()]` and
 cannot fail, or it allocates, and its kernel counts the finished tasks for `check_finished`.
@@ -15,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from numba import get_num_threads
 
 from fastpem.kernels.compiler.jit import Kernel, helper
@@ -26,6 +26,12 @@ _LEAST_WORK = 2e5  # On a busy machine, waiting for a thread takes longer than t
 def threads_for(n_threads: int, n_tasks: int, work: float) -> int:
     """All the threads, or one if they would not pay. `work` is a rough count of operations."""
     return n_threads if n_tasks > 1 and work > _LEAST_WORK else 1
+
+
+@helper
+def signed(index: int) -> int:
+    """The index of a `prange` is unsigned. Passed on as it is, it would compile a task twice."""
+    return np.intp(index)  # type: ignore[return-value]
 
 
 @helper

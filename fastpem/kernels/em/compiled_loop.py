@@ -19,7 +19,7 @@ _raise_to_floors = raise_to_floors.compiled
 @ThreadedKernel
 def iterate(
     n_threads: int,
-    most_steps: int,
+    n_done: int,
     stopping: Stopping,
     events: Events,
     floors: Floats,
@@ -27,15 +27,19 @@ def iterate(
     trial: Parameters,
     states: FitStates,
 ) -> tuple[int, Integers, Parameters]:
-    """Take unpenalised steps. Returns their number, the fits that go on, and their next trial."""
+    """Go on from `n_done` unpenalised steps, until the history is full or Python is due a turn.
+
+    Returns the new number of steps, the fits that go on, and their next trial.
+    """
     work = pass_work(len(fits) * len(events.values), trial) + 2 * matrix_work(trial.covariances)
-    n_steps = 0
+    end = min(states.history.shape[1], n_done + 1 + int(_MOST_WORK / work))
     while True:
-        statistics = _sum_statistics(*as_inputs((n_threads, events, trial, ALL_ROWS, True)))
-        inputs = as_inputs((stopping, False, fits, trial, statistics, ABSENT))
+        is_last = n_done == stopping.max_iter
+        statistics = _sum_statistics(*as_inputs((n_threads, events, trial, ALL_ROWS, not is_last)))
+        inputs = as_inputs((stopping, is_last, fits, trial, statistics, ABSENT))
         going, proposal = _advance(*inputs, states)
         _raise_to_floors(n_threads, floors, proposal.covariances)
-        n_steps += 1
-        if n_steps == most_steps or n_steps * work > _MOST_WORK or not len(going):
-            return n_steps, going, proposal
+        n_done += not is_last
+        if n_done == end or not len(going):
+            return n_done, going, proposal
         fits, trial = as_inputs((going, proposal))

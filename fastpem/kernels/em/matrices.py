@@ -8,7 +8,7 @@ from numba import get_thread_id, prange
 
 from fastpem.arrays import Floats
 from fastpem.kernels.compiler.jit import allocating, helper, parallel
-from fastpem.kernels.compiler.threads import ParallelKernel, check_finished, threads_for
+from fastpem.kernels.compiler.threads import ParallelKernel, check_finished, signed, threads_for
 from fastpem.kernels.layout import Parameters
 
 # No direction is narrower than this fraction of a component's own variances, so that a covariance
@@ -126,7 +126,7 @@ def factorise(n_threads: int, parameters: Parameters) -> Factors:
     scratch = np.empty((n_threads, n_rows + 16, p))  # The gap keeps cores off each other's lines.
     if n_threads > 1:
         for task in prange(n_tasks):
-            _factorise_one(parameters, np.intp(task), scratch[get_thread_id()], factors)
+            _factorise_one(parameters, signed(task), scratch[get_thread_id()], factors)
     else:
         for task in range(n_tasks):
             _factorise_one(parameters, task, scratch[0], factors)
@@ -171,7 +171,7 @@ def raise_to_floors(n_threads: int, floors: Floats, covariances: Floats) -> None
     scratch = np.empty((n_threads, n_rows + 16, p))
     if n_threads > 1:
         for task in prange(n_tasks):
-            _raise_to_floor(floors, np.intp(task), scratch[get_thread_id()], covariances)
+            _raise_to_floor(floors, signed(task), scratch[get_thread_id()], covariances)
             n_finished += 1
         check_finished(n_finished, n_tasks)
     else:

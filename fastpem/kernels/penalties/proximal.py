@@ -10,8 +10,8 @@ import numpy as np
 from numba import prange
 
 from fastpem.arrays import Floats, Integers
-from fastpem.kernels.compiler.jit import allocating, helper
-from fastpem.kernels.compiler.threads import ParallelKernel, check_finished, threads_for
+from fastpem.kernels.compiler.jit import allocating, helper, parallel
+from fastpem.kernels.compiler.threads import ThreadedKernel, check_finished, signed, threads_for
 from fastpem.kernels.em.matrices import matrix_work
 from fastpem.kernels.layout import Parameters
 from fastpem.kernels.penalties.group_shrinkage import shrink_correlated, shrink_independent
@@ -25,6 +25,17 @@ class _Estimates(NamedTuple):
     covariances: Floats  # The current ones, which set the errors of those means.
 
 
+class _Rules(NamedTuple):
+    """The penalties and the constraints."""
+
+    mean_strengths: Floats  # (p,): of h1
+    variance_strengths: Floats  # (K, p): of h2
+    eigenvalue_strength: float  # Of h3.
+    floors: Floats  # (fits or 1,): the smallest eigenvalue
+    n_pooled: Integers  # For each covariance matrix.
+    anchors: Floats  # See `group_shrinkage`.
+
+
 @helper
 def _matrix_count(counts: Floats, matrix: int, n_matrices: int) -> float:
     """The total count of the components that have this covariance matrix."""
@@ -36,7 +47,7 @@ def _matrix_count(counts: Floats, matrix: int, n_matrices: int) -> float:
 
 @allocating
 def _shrink_means(
-    plain: _Estimates, fit: int, strengths: Floats, anchors: Floats, means: Floats, scatters: Floats
+    plain: _Estimates, fit: int, rules: _Rules, means: Floats, scatters: Floats
 ) -> None:
     """h1, in place: the best means of one fit, and the scatter about them."""
     counts, targets = plain.counts[fit], plain.means[fit]
@@ -47,9 +58,9 @@ def _shrink_means(
             for j in range(p):
                 errors[k, i, j] = plain.covariances[fit, k % n_matrices, i, j] / counts[k]
     if n_rows == 1:
-        shrink_independent(targets, errors[:, 0], strengths, anchors, means)
+        shrink_independent(targets, errors[:, 0], rules.mean_strengths, rules.anchors, means)
     else:
-        shrink_correlated(targets, errors, strengths, anchors, means)
+        shrink_correlated(targets, errors, rules.mean_strengths, rules.anchors, means)
     for k in range(len(counts)):
         fraction = counts[k] / _matrix_count(counts, k % n_matrices, n_matrices)
         for i in range(n_rows):
@@ -59,24 +70,19 @@ def _shrink_means(
                 scatters[k % n_matrices, i, j] += fraction * product
 
 
-@ParallelKernel
+@parallel
 def _h1_step(
-    n_threads: int,
-    plain: _Estimates,
-    strengths: Floats,
-    anchors: Floats,
-    means: Floats,
-    scatters: Floats,
+    n_threads: int, plain: _Estimates, rules: _Rules, means: Floats, scatters: Floats
 ) -> None:
     n_fits, n_finished = len(plain.counts), 0
     if threads_for(n_threads, n_fits, 20 * matrix_work(plain.covariances)) > 1:
         for fit in prange(n_fits):
-            _shrink_means(plain, np.intp(fit), strengths, anchors, means[fit], scatters[fit])
+            _shrink_means(plain, signed(fit), rules, means[fit], scatters[fit])
             n_finished += 1
         check_finished(n_finished, n_fits)
     else:
         for fit in range(n_fits):
-            _shrink_means(plain, fit, strengths, anchors, means[fit], scatters[fit])
+            _shrink_means(plain, fit, rules, means[fit], scatters[fit])
 
 
 @helper
@@ -89,33 +95,31 @@ def _shrunk_variance(scatter: float, count: float, strength: float) -> float:
 
 
 @helper
-def _shrink_variances(counts: Floats, strengths: Floats, floor: float, scatters: Floats) -> None:
+def _shrink_variances(counts: Floats, rules: _Rules, fit: int, scatters: Floats) -> None:
+    strengths, floor = rules.variance_strengths, rules.floors[fit % len(rules.floors)]
     for matrix in range(len(scatters)):
         count, row = _matrix_count(counts, matrix, len(scatters)), scatters[matrix, 0]
         for j in range(len(row)):
             row[j] = max(_shrunk_variance(row[j], count, strengths[matrix, j]), floor)
 
 
-@ParallelKernel
-def _h2_step(
-    n_threads: int, counts: Floats, strengths: Floats, floors: Floats, scatters: Floats
-) -> None:
+@parallel
+def _h2_step(n_threads: int, counts: Floats, rules: _Rules, scatters: Floats) -> None:
     if threads_for(n_threads, len(counts), matrix_work(scatters)) > 1:
         for fit in prange(len(counts)):
-            _shrink_variances(counts[fit], strengths, floors[fit], scatters[fit])
+            _shrink_variances(counts[fit], rules, signed(fit), scatters[fit])
     else:
         for fit in range(len(counts)):
-            _shrink_variances(counts[fit], strengths, floors[fit], scatters[fit])
+            _shrink_variances(counts[fit], rules, fit, scatters[fit])
 
 
 @allocating
-def _shrink_eigenvalues(
-    counts: Floats, strength: float, pooling: Integers, floors: Floats, task: int, scatters: Floats
-) -> None:
+def _shrink_eigenvalues(counts: Floats, rules: _Rules, task: int, scatters: Floats) -> None:
     """h3, in place: the best covariance under the penalty strength * trace, among those whose
     smallest `n_pooled` eigenvalues are equal."""
     fit, matrix = task // scatters.shape[1], task % scatters.shape[1]
-    scatter, n_pooled, floor = scatters[fit, matrix], pooling[matrix], floors[fit]
+    scatter, n_pooled = scatters[fit, matrix], rules.n_pooled[matrix]
+    strength, floor = rules.eigenvalue_strength, rules.floors[fit % len(rules.floors)]
     count = _matrix_count(counts[fit], matrix, scatters.shape[1])
     p = len(scatter)
     for entry in scatter.flat:
@@ -135,24 +139,28 @@ def _shrink_eigenvalues(
                 scatter[i, j] += value * (vectors[i, axis] * vectors[j, axis])
 
 
-@ParallelKernel
-def _h3_step(
-    n_threads: int,
-    counts: Floats,
-    strength: float,
-    pooling: Integers,
-    floors: Floats,
-    scatters: Floats,
-) -> None:
+@parallel
+def _h3_step(n_threads: int, counts: Floats, rules: _Rules, scatters: Floats) -> None:
     n_tasks, n_finished = len(scatters) * scatters.shape[1], 0
     if threads_for(n_threads, n_tasks, 20 * matrix_work(scatters)) > 1:
         for task in prange(n_tasks):
-            _shrink_eigenvalues(counts, strength, pooling, floors, np.intp(task), scatters)
+            _shrink_eigenvalues(counts, rules, signed(task), scatters)
             n_finished += 1
         check_finished(n_finished, n_tasks)
     else:
         for task in range(n_tasks):
-            _shrink_eigenvalues(counts, strength, pooling, floors, task, scatters)
+            _shrink_eigenvalues(counts, rules, task, scatters)
+
+
+@ThreadedKernel
+def _shrink(
+    n_threads: int, plain: _Estimates, rules: _Rules, means: Floats, covariances: Floats
+) -> None:
+    _h1_step(n_threads, plain, rules, means, covariances)
+    if covariances.shape[2] == 1 and rules.eigenvalue_strength == 0.0:  # With h3, one row is p = 1.
+        _h2_step(n_threads, plain.counts, rules, covariances)
+    else:
+        _h3_step(n_threads, plain.counts, rules, covariances)
 
 
 def proximal_step(
@@ -166,19 +174,9 @@ def proximal_step(
     n_pooled: Integers,
     anchors: Floats,
 ) -> Parameters:
-    """Shrink the plain estimates of a batch, whose fits saw the total weights `sizes`.
-
-    `floors` (fits or 1,) are smallest eigenvalues. The strengths of h1 are (p,), those of h2
-    (K, p), and `n_pooled` has one entry per covariance matrix.
-    """
-    counts = estimates.proportions * sizes[:, None]
-    floors = floors if len(floors) == len(counts) else floors.repeat(len(counts))
-    result = Parameters(estimates.proportions, current.means.copy(), estimates.covariances.copy())
-    plain = _Estimates(counts, estimates.means, current.covariances)
-    _h1_step(plain, mean_strengths, anchors, out=(result.means, result.covariances))
-    out = (result.covariances,)
-    if current.covariances.shape[2] == 1 and eigenvalue_strength == 0:  # With h3, one row is p = 1.
-        _h2_step(counts, variance_strengths, floors, out=out)
-    else:
-        _h3_step(counts, float(eigenvalue_strength), n_pooled, floors, out=out)
-    return result
+    """Shrink the plain estimates of a batch, whose fits saw the total weights `sizes`."""
+    plain = _Estimates(estimates.proportions * sizes[:, None], estimates.means, current.covariances)
+    strengths = mean_strengths, variance_strengths, float(eigenvalue_strength)
+    means, covariances = current.means.copy(), estimates.covariances.copy()
+    _shrink(plain, _Rules(*strengths, floors, n_pooled, anchors), out=(means, covariances))
+    return Parameters(estimates.proportions, means, covariances)
