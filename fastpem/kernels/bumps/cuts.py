@@ -14,6 +14,7 @@ from fastpem.kernels.bumps.windows import Boxes, list_members, scratch_for_membe
 from fastpem.kernels.compiler.jit import helper
 from fastpem.kernels.compiler.lanes import four_of, load_four, store
 from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
+from fastpem.kernels.compiler.tuning import optimise_for_size
 
 _DATA, _EXPECTED, _VARIANCE = range(3)
 _EXTRA_VARIANCE = 2.0  # Keeps a handful of events from looking significant.
@@ -73,6 +74,7 @@ def _best_cut(
 
     The variables of the box's `sides` and of the `earlier` cuts are not cut again.
     """
+    optimise_for_size()
     best = _pull(sums[0], 0, sums.shape[1] - 1)[0] + _LEAST_GAIN, 0.0, -1, -1
     for variable in range(len(sums)):
         is_used = variable == sides[0] or variable == sides[1]
@@ -89,6 +91,7 @@ def _best_cut(
 def _cut_seed(
     seeds: Boxes, seed: int, pool: _Pool, scratch: Integers, sums: Floats, out: Cuts
 ) -> None:
+    optimise_for_size()
     members, choices = scratch[: list_members(seeds, seed, scratch)], out.choices[seed]
     classes, spans, sides = pool.classes, pool.spans, seeds.variables[seed]
     for depth in range(len(choices)):

@@ -10,6 +10,7 @@ from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.bumps.deviance import combined_deviance
 from fastpem.kernels.compiler.jit import allocating, helper
 from fastpem.kernels.compiler.threads import ParallelKernel, check_finished, threads_for
+from fastpem.kernels.compiler.tuning import optimise_for_size
 from fastpem.kernels.layout import copy_row
 
 _MOST_OVERLAP = 0.3  # Of two boxes that both count, as a fraction of their union.
@@ -85,6 +86,7 @@ def _keep_distinct(found: Floats, winners: Integers, best: Floats) -> None:
 
     They come in order from a knockout tournament, with its final at `winners[1]`.
     """
+    optimise_for_size()
     n_found, n_kept = len(found), 0
     for box in range(n_found):
         winners[n_found + box] = box
@@ -156,6 +158,7 @@ def _write_merits(
 def _scan_split(
     grid: Grid, is_data: Flags, scale: float, narrowness_cost: float, best: Floats
 ) -> None:
+    optimise_for_size()
     data_rows, n_data = np.empty(len(is_data) + 1, dtype=np.int64), 0
     for event in range(len(is_data)):
         data_rows[n_data] = event

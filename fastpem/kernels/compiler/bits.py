@@ -7,6 +7,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from fastpem.kernels.compiler.lanes import Definition, broadcast
+from fastpem.kernels.compiler.tuning import tune_for_vectors
 
 WORD = 64
 
@@ -16,6 +17,7 @@ def bits_within(_: Any, cells: Any, first: Any, low: Any, high: Any) -> Definiti
     """Which of a word's uint16 cells, from `cells[first]` on, lie from `low` to `high`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        tune_for_vectors(builder)
         array = context.make_array(cells)(context, builder, values[0])
         low, high = (broadcast(builder, value, WORD) for value in values[2:])
         pointer = builder.bitcast(builder.gep(array.data, [values[1]]), low.type.as_pointer())
@@ -30,6 +32,7 @@ def bits_within(_: Any, cells: Any, first: Any, low: Any, high: Any) -> Definiti
 @intrinsic
 def count_ones(_: Any, bits: Any) -> Definition:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        tune_for_vectors(builder)
         return builder.ctpop(values[0])
 
     return types.int64(types.int64), generate

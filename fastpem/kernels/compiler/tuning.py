@@ -22,9 +22,10 @@ def tune_for_vectors(builder: Any) -> None:
 
 @intrinsic
 def optimise_for_size(_: Any) -> Any:
-    """Neither unroll nor vectorise the calling function, which then compiles much faster."""
+    """Neither unroll, vectorise nor inline the calling function, which then compiles faster."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         _add_attribute(builder, "optsize")
+        _add_attribute(builder, "noinline")
 
     return types.none(), generate

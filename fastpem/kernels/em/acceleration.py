@@ -10,6 +10,7 @@ import math
 from fastpem.arrays import Floats
 from fastpem.kernels.compiler.jit import helper
 from fastpem.kernels.compiler.lanes import LANES, fill, fma, load, total
+from fastpem.kernels.compiler.tuning import optimise_for_size
 from fastpem.kernels.em.matrices import cholesky
 
 MEMORY = 6  # Steps. Memories are rings, with the step number n at n % MEMORY.
@@ -28,6 +29,7 @@ def _product(first: Floats, second: Floats) -> float:
 @helper
 def precisions_of(proportions: Floats, covariances: Floats, row: Floats) -> None:
     """Roughly each parameter's inverse standard error, which makes steps free of units."""
+    optimise_for_size()
     n_components = len(proportions)
     n_matrices, n_rows, p = covariances.shape
     for k in range(n_components):
@@ -53,6 +55,7 @@ def anderson_jump(
 
     `steps` are the plain ones that ended at `estimates`. The last row of `scratch` has precisions.
     """
+    optimise_for_size()
     m, precisions = min(n_steps, MEMORY) - 1, scratch[-1]
     last = (n_steps - 1) % MEMORY
     changes, moves = scratch[:MEMORY], scratch[MEMORY:]
@@ -101,6 +104,7 @@ def momentum_jump(estimates: Floats, n_steps: int, streak: int, jump: Floats) ->
 @helper
 def take_jump(jump: Floats, n_components: int, n_rows: int, p: int, aim: Floats) -> None:
     """Add as much of a jump as lets no proportion or variance fall by more than half."""
+    optimise_for_size()
     # The offsets keep rounding errors about 0 from passing for steep falls.
     fall, rest, fall_of_rest = 0.0, 1 + 1e-12, 0.0
     for k in range(n_components):

@@ -8,6 +8,7 @@ import numpy as np
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.compiler.jit import Kernel, helper
 from fastpem.kernels.compiler.lanes import LINE
+from fastpem.kernels.compiler.tuning import optimise_for_size
 from fastpem.kernels.em.acceleration import (
     MEMORY,
     SCRATCH_ROWS,
@@ -116,6 +117,7 @@ def advance(
 
     The statistics are of a pass at the trials. After the last pass only its log-likelihood is read.
     """
+    optimise_for_size()
     n_fits, n_components, p = trial.means.shape
     n_numbers, n_rows = states.best.shape[1], trial.covariances.shape[2]
     going, n_going = np.empty(n_fits, dtype=np.int64), 0

@@ -9,6 +9,7 @@ from numba import get_thread_id, prange
 from fastpem.arrays import Floats
 from fastpem.kernels.compiler.jit import allocating, helper, parallel
 from fastpem.kernels.compiler.threads import ParallelKernel, check_finished, signed, threads_for
+from fastpem.kernels.compiler.tuning import optimise_for_size
 from fastpem.kernels.layout import Parameters
 
 # No direction is narrower than this fraction of a component's own variances, so that a covariance
@@ -71,6 +72,7 @@ def invert_factor(factor: Floats, inverse: Floats) -> None:
 @helper
 def _whitener(covariance: Floats, scratch: Floats, whitener: Floats) -> float:
     """Write the inverse factor of twice the covariance. Returns the log-density at the mean."""
+    optimise_for_size()
     n_rows, p = covariance.shape
     if n_rows < p:
         for j in range(p):
@@ -91,6 +93,7 @@ def _whitener(covariance: Floats, scratch: Floats, whitener: Floats) -> float:
 @helper
 def _factorise_one(parameters: Parameters, task: int, scratch: Floats, factors: Factors) -> None:
     """Fill in the factors of the components that have one covariance matrix of one fit."""
+    optimise_for_size()
     proportions, means, covariances = parameters
     _, n_components, p = means.shape
     _, n_matrices, n_rows, _ = covariances.shape
@@ -136,6 +139,7 @@ def factorise(n_threads: int, parameters: Parameters) -> Factors:
 @allocating
 def _raise_to_floor(floors: Floats, task: int, scratch: Floats, covariances: Floats) -> None:
     """Replace one covariance by the likeliest one that is no narrower than diag(floor)."""
+    optimise_for_size()
     fit, matrix = task // covariances.shape[1], task % covariances.shape[1]
     covariance, floor = covariances[fit, matrix], floors[min(fit, len(floors) - 1)]
     p = len(floor)
