@@ -12,11 +12,12 @@ from numba import get_thread_id, prange
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.bumps.windows import Boxes, list_members, scratch_for_members
 from fastpem.kernels.compiler.jit import helper
-from fastpem.kernels.compiler.lanes import four_of, load_four, store
+from fastpem.kernels.compiler.lanes import fma, load_four, store
 from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
 from fastpem.kernels.compiler.tuning import optimise_for_size
 
 _DATA, _EXPECTED, _VARIANCE = range(3)
+_UNIT_VECTORS = np.eye(4)
 _EXTRA_VARIANCE = 2.0  # Keeps a handful of events from looking significant.
 _LEAST_GAIN = 2.0
 
@@ -45,10 +46,12 @@ def _tally(
 ) -> None:
     """Sum data, expectation and variance by variable and class, and accumulate over classes."""
     sums.fill(0.0)
+    data, expected = load_four(_UNIT_VECTORS, (_DATA, 0)), load_four(_UNIT_VECTORS, (_EXPECTED, 0))
+    variance = load_four(_UNIT_VECTORS, (_VARIANCE, 0))
     for member in members:
         event = np.uintp(member)  # Unsigned indices need no test of their sign.
         chance = chances[event]
-        terms = four_of(is_data[event], chance, chance * (1.0 - chance), 0.0)
+        terms = fma(is_data[event], data, chance * fma(1.0 - chance, variance, expected))
         for variable in range(classes.shape[1]):
             place = (variable, classes[event, variable] + 1, 0)
             store(sums, place, load_four(sums, place) + terms)

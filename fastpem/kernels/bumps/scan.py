@@ -75,37 +75,20 @@ def _are_alike(box: Floats, other: Floats) -> bool:
 
 
 @helper
-def _play(found: Floats, winners: Integers, match: int) -> None:
-    first, second = winners[2 * match], winners[2 * match + 1]
-    winners[match] = second if found[second, 0] > found[first, 0] else first
-
-
-@helper
-def _keep_distinct(found: Floats, winners: Integers, best: Floats) -> None:
-    """Copy the best boxes (merit, excess, top, bottom, left, right) that differ from each other.
-
-    They come in order from a knockout tournament, with its final at `winners[1]`.
-    """
+def _keep_distinct(found: Floats, best: Floats) -> None:
+    """Copy the best boxes (merit, excess, top, bottom, left, right) that differ from each other."""
     optimise_for_size()
-    n_found, n_kept = len(found), 0
-    for box in range(n_found):
-        winners[n_found + box] = box
-    for match in range(n_found - 1, 0, -1):
-        _play(found, winners, match)
-    for _ in range(n_found):
-        leader = winners[1]
-        for kept in range(n_kept):
-            if _are_alike(found[leader], best[kept]):
-                break
-        else:
-            copy_row(found[leader], best[n_kept])
-            n_kept += 1
-            if n_kept == len(best):
-                return
-        found[leader, 0], match = -math.inf, (n_found + leader) // 2
-        while match:
-            _play(found, winners, match)
-            match //= 2
+    for kept in range(len(best)):
+        n_left = leader = 0
+        for box in range(len(found)):  # Drop the boxes that are like the last one kept.
+            if not kept or not _are_alike(found[box], best[kept - 1]):
+                copy_row(found[box], found[n_left])
+                leader = n_left if found[n_left, 0] > found[leader, 0] else leader
+                n_left += 1
+        if not n_left:
+            return
+        copy_row(found[leader], best[kept])
+        found = found[:n_left]
 
 
 @helper
@@ -123,10 +106,8 @@ def _list_promising(
             strip[at, 0] = counts[bottom, at] - counts[top, at] - mean
             strip[at, 1] = least_square * scale * (variances[bottom, at] - variances[top, at])
         for column_span in range(len(column_spans)):
-            left, right = (
-                np.uintp(column_spans[column_span, 0]),
-                np.uintp(column_spans[column_span, 1]),
-            )
+            sides = column_spans[column_span]
+            left, right = np.uintp(sides[0]), np.uintp(sides[1])
             excess = strip[right, 0] - strip[left, 0]
             if excess * abs(excess) > strip[right, 1] - strip[left, 1] + 1e-6:
                 box = found[n_found]
@@ -170,12 +151,11 @@ def _scan_split(
 
     counts, strip = np.empty(grid.expected.shape[1:]), np.empty((grid.expected.shape[2], 2))
     found = np.empty((len(grid.row_spans) * len(grid.column_spans), 6))
-    winners = np.empty(2 * len(found), dtype=np.int64)
     for view in range(len(grid.views)):
         _summed_areas(data_cells[grid.views[view, 0]], data_cells[grid.views[view, 1]], counts)
         n_found = _list_promising(grid, view, counts, scale, strip, found)
         n_found = _write_merits(grid, view, counts, scale, narrowness_cost, found[:n_found])
-        _keep_distinct(found[:n_found], winners, best[view])
+        _keep_distinct(found[:n_found], best[view])
 
 
 @ParallelKernel

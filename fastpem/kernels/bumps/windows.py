@@ -7,7 +7,7 @@ from numba import get_thread_id, prange
 
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.compiler.bits import WORD, bits_within, count_ones, trailing_zeros
-from fastpem.kernels.compiler.jit import allocating, helper
+from fastpem.kernels.compiler.jit import Kernel, allocating, helper
 from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
 from fastpem.kernels.compiler.tuning import optimise_for_size
 
@@ -31,7 +31,7 @@ class Gathered(NamedTuple):
 
 
 @allocating
-def scratch_for_members(n_threads: int, boxes: Boxes) -> Integers:
+def scratch_for_members(n_threads: int | np.intp, boxes: Boxes) -> Integers:
     """Each thread's row has a place for each event, and ends with a bit for each event."""
     return np.empty((n_threads, (boxes.cells.shape[1] // WORD + 2) * (WORD + 1)), dtype=np.int64)
 
@@ -72,24 +72,12 @@ def list_members(boxes: Boxes, box: int, scratch: Integers) -> int:
     return n_listed
 
 
-@helper
-def _count_members(boxes: Boxes, box: int, scratch: Integers) -> int:
-    n_members = 0
-    for bits in scratch[_mark_members(boxes, box, scratch) :]:
-        n_members += count_ones(bits)
-    return n_members
-
-
-@ParallelKernel
-def _count(n_threads: int, boxes: Boxes, sizes: Integers) -> None:
-    n_threads = threads_for(n_threads, len(sizes), boxes.variables.size * boxes.cells.shape[1] / 8)
-    scratch = scratch_for_members(n_threads, boxes)
-    if n_threads > 1:
-        for box in prange(len(sizes)):
-            sizes[box] = _count_members(boxes, signed(box), scratch[get_thread_id()])
-    else:
-        for box in range(len(sizes)):
-            sizes[box] = _count_members(boxes, box, scratch[0])
+@Kernel
+def _count(boxes: Boxes, sizes: Integers) -> None:
+    scratch = scratch_for_members(np.intp(1), boxes)[0]
+    for box in range(len(sizes)):
+        for bits in scratch[_mark_members(boxes, box, scratch) :]:
+            sizes[box] += count_ones(bits)
 
 
 @helper
@@ -137,7 +125,7 @@ def window_sizes(cells: Integers, variables: Integers, limits: Integers) -> Inte
 
     Limits are inclusive and in order, and window w is in the `variables[w]`.
     """
-    sizes = np.empty(len(variables), dtype=np.int64)
+    sizes = np.zeros(len(variables), dtype=np.int64)
     _count(Boxes(cells, variables, limits), out=(sizes,))
     return sizes
 

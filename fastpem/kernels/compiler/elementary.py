@@ -5,16 +5,9 @@ import math
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from fastpem.kernels.compiler import lanes
 from fastpem.kernels.compiler.jit import inlined
-from fastpem.kernels.compiler.lanes import (
-    Vector,
-    add_to_bits,
-    fma,
-    mask_bits,
-    shift_bits_left,
-    shift_bits_right,
-    where_greater,
-)
+from fastpem.kernels.compiler.lanes import Vector, add_to_bits, fma
 
 _LN2 = math.log(2.0)
 _MANTISSA_BITS = 52
@@ -60,17 +53,17 @@ def exp(x: Vector, lowest: float) -> Vector:
     """e^x for x < 700, as 2^n e^r with a small r, or 0 unless x is above `lowest`."""
     rounded = fma(x, 1 / _LN2, _ROUNDER)
     rest = fma(rounded - _ROUNDER, -_LN2, x)
-    power_of_two = shift_bits_left(rounded, _MANTISSA_BITS)
+    power_of_two = lanes.shift_bits_left(rounded, _MANTISSA_BITS)
     value = fma(_polynomial(rest, _EXP_SERIES), rest, 1.0) * power_of_two
-    return where_greater(x, lowest, value, 0.0)
+    return lanes.where_greater(x, lowest, value, 0.0)
 
 
 @inlined
 def log(x: Vector) -> Vector:
     """ln x for a positive, normal x, as n ln 2 + ln m with m between sqrt(1/2) and sqrt(2)."""
     shifted = add_to_bits(x, _BITS_OF_ONE - _BITS_OF_ROOT_HALF)
-    mantissa = add_to_bits(mask_bits(shifted, 2**_MANTISSA_BITS - 1), _BITS_OF_ROOT_HALF)
-    biased = add_to_bits(shift_bits_right(shifted, _MANTISSA_BITS), _BITS_OF_2_TO_52)
+    mantissa = add_to_bits(lanes.mask_bits(shifted, 2**_MANTISSA_BITS - 1), _BITS_OF_ROOT_HALF)
+    biased = add_to_bits(lanes.shift_bits_right(shifted, _MANTISSA_BITS), _BITS_OF_2_TO_52)
     exponent = biased - (2.0**_MANTISSA_BITS + _EXPONENT_BIAS)
     s = (mantissa - 1.0) / (mantissa + 1.0)
     return fma(exponent, _LN2, s * _polynomial(s * s, _LOG_SERIES))

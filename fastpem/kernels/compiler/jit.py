@@ -127,7 +127,7 @@ def _read_only(arguments: tuple[Any, ...]) -> list[Any]:
         if isinstance(argument, np.ndarray):
             flags = argument.flags
             argument = argument.view() if flags.c_contiguous and flags.aligned else argument.copy()
-            argument.setflags(False)  # The keyword `write` would be slower.
+            argument.setflags(False)  # type: ignore[call-arg]  # A keyword would be slower.
         elif isinstance(argument, tuple):
             argument = tuple.__new__(type(argument), _read_only(argument))
         inputs.append(argument)

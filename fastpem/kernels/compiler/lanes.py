@@ -33,7 +33,6 @@ DOUBLE = 2 * LANES
 WIDE = 4 * LANES  # Four registers at once, whose independent chains hide the FMA latency.
 LINE = 8  # Numbers in a cache line.
 
-
 _INTEGER = ir.IntType(64)
 
 
@@ -298,17 +297,6 @@ def total(_: Any, vector: Any) -> Definition:
         return builder.extract_element(_fold(builder, values[0], 1), ir.IntType(32)(0))
 
     return types.float64(vector), generate
-
-
-@intrinsic
-def four_of(_: Any, a: Any, b: Any, c: Any, d: Any) -> Definition:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = _doubles(4)(ir.Undefined)
-        for index, value in enumerate(values):
-            vector = builder.insert_element(vector, value, _INTEGER(index))
-        return vector
-
-    return _VectorType(4)(*[types.float64] * 4), generate
 
 
 @intrinsic

@@ -38,7 +38,7 @@ def iterate(
         statistics = _sum_statistics(*as_inputs((n_threads, events, trial, ALL_ROWS, not is_last)))
         inputs = as_inputs((stopping, is_last, fits, trial, statistics, ABSENT))
         going, proposal = _advance(*inputs, states)
-        _raise_to_floors(n_threads, floors, proposal.covariances)
+        _raise_to_floors(floors, proposal.covariances)
         n_done += not is_last
         if n_done == end or not len(going):
             return n_done, going, proposal

@@ -9,14 +9,8 @@ from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.compiler.jit import Kernel, helper
 from fastpem.kernels.compiler.lanes import LINE
 from fastpem.kernels.compiler.tuning import optimise_for_size
-from fastpem.kernels.em.acceleration import (
-    MEMORY,
-    SCRATCH_ROWS,
-    anderson_jump,
-    momentum_jump,
-    precisions_of,
-    take_jump,
-)
+from fastpem.kernels.em import acceleration
+from fastpem.kernels.em.acceleration import MEMORY, anderson_jump, momentum_jump, take_jump
 from fastpem.kernels.em.convergence import Stopping, has_converged, headroom_of
 from fastpem.kernels.em.m_step import m_step
 from fastpem.kernels.em.passes import Statistics
@@ -124,7 +118,7 @@ def advance(
     proportions, means = np.empty(trial.proportions.shape), np.empty(trial.means.shape)
     covariances = np.empty(trial.covariances.shape)
     proposal = Parameters(proportions, means, covariances)
-    scratch, jump = np.zeros((SCRATCH_ROWS, n_numbers + LINE)), np.empty(n_numbers)
+    scratch, jump = np.zeros((acceleration.SCRATCH_ROWS, n_numbers + LINE)), np.empty(n_numbers)
     matrices = np.empty((3, MEMORY, MEMORY))
 
     for place in range(n_fits):
@@ -143,7 +137,7 @@ def advance(
             _unpack(best, n_going, proposal)
             sums = statistics.counts[place], statistics.first[place], statistics.second[place]
             m_step(*sums, proportions[n_going], means[n_going], covariances[n_going])
-            precisions_of(proportions[n_going], covariances[n_going], scratch[-1])
+            acceleration.precisions_of(proportions[n_going], covariances[n_going], scratch[-1])
             _pack(proposal, n_going, plain)
             for at in range(n_numbers):
                 step[at] = plain[at] - (aim[at] if n_steps > 1 else best[at])

@@ -7,8 +7,8 @@ import numpy as np
 from numba import get_thread_id, prange
 
 from fastpem.arrays import Floats
-from fastpem.kernels.compiler.jit import allocating, helper, parallel
-from fastpem.kernels.compiler.threads import ParallelKernel, check_finished, signed, threads_for
+from fastpem.kernels.compiler.jit import Kernel, allocating, helper, parallel
+from fastpem.kernels.compiler.threads import signed, threads_for
 from fastpem.kernels.compiler.tuning import optimise_for_size
 from fastpem.kernels.layout import Parameters
 
@@ -137,17 +137,14 @@ def factorise(n_threads: int, parameters: Parameters) -> Factors:
 
 
 @allocating
-def _raise_to_floor(floors: Floats, task: int, scratch: Floats, covariances: Floats) -> None:
-    """Replace one covariance by the likeliest one that is no narrower than diag(floor)."""
+def _raise_to_floor(covariance: Floats, floor: Floats, unit: Floats, excess: Floats) -> None:
+    """Replace a covariance by the likeliest one that is no narrower than diag(floor)."""
     optimise_for_size()
-    fit, matrix = task // covariances.shape[1], task % covariances.shape[1]
-    covariance, floor = covariances[fit, matrix], floors[min(fit, len(floors) - 1)]
     p = len(floor)
     if len(covariance) == 1:
         for j in range(p):
             covariance[0, j] = max(covariance[0, j], floor[j])
         return
-    unit, excess = scratch[p], scratch[:p]
     for i in range(p):
         unit[i] = math.sqrt(max(floor[i], _SMALLEST_RELATIVE_VARIANCE * abs(covariance[i, i])))
     for attempt in range(2):
@@ -167,20 +164,13 @@ def _raise_to_floor(floors: Floats, task: int, scratch: Floats, covariances: Flo
                     covariance[i, j] -= values[axis] * along
 
 
-@ParallelKernel
-def raise_to_floors(n_threads: int, floors: Floats, covariances: Floats) -> None:
+@Kernel
+def raise_to_floors(floors: Floats, covariances: Floats) -> None:
     n_fits, n_matrices, n_rows, p = covariances.shape
-    n_tasks, n_finished = n_fits * n_matrices, 0
-    n_threads = threads_for(n_threads, n_tasks, matrix_work(covariances))
-    scratch = np.empty((n_threads, n_rows + 16, p))
-    if n_threads > 1:
-        for task in prange(n_tasks):
-            _raise_to_floor(floors, signed(task), scratch[get_thread_id()], covariances)
-            n_finished += 1
-        check_finished(n_finished, n_tasks)
-    else:
-        for task in range(n_tasks):
-            _raise_to_floor(floors, task, scratch[0], covariances)
+    unit, excess = np.empty(p), np.empty((n_rows, p))
+    for fit in range(n_fits):
+        for matrix in range(n_matrices):
+            _raise_to_floor(covariances[fit, matrix], floors[fit % len(floors)], unit, excess)
 
 
 def floored(covariances: Floats, floors: Floats) -> Floats:

@@ -10,27 +10,9 @@ from collections.abc import Callable
 import numpy as np
 
 from fastpem.arrays import Floats
+from fastpem.kernels.compiler import lanes
 from fastpem.kernels.compiler.jit import helper, inlined
-from fastpem.kernels.compiler.lanes import (
-    DOUBLE,
-    LANES,
-    WIDE,
-    Vector,
-    fill,
-    fill_double,
-    fill_wide,
-    fma,
-    folded,
-    four_totals,
-    lane,
-    load,
-    load_double,
-    load_four,
-    load_wide,
-    store,
-    total,
-    where_greater,
-)
+from fastpem.kernels.compiler.lanes import LANES, WIDE, Vector, fma, load, load_double, store, total
 from fastpem.kernels.em.tiles import Tile
 
 _GLANCE = 64  # Events, which show whether a component stands apart.
@@ -48,21 +30,21 @@ def _pair_summer(keeps: bool, adds: bool) -> Callable[..., tuple[Vector, float]]
     ) -> tuple[Vector, float]:
         """The sums of a and b, the pair's r d, and of a x and b y; and that of b x."""
         mean_x, mean_y = means[i], means[min(i + 1, len(means) - 1)]
-        a_sum = b_sum = fill(0.0)
-        a_x = b_y = b_x = fill_double(0.0)
-        for at in range(0, size, DOUBLE):
+        a_sum = b_sum = lanes.fill(0.0)
+        a_x = b_y = b_x = lanes.fill_double(0.0)
+        for at in range(0, size, lanes.DOUBLE):
             r, x = load_double(responsibilities, (at,)), load_double(values, (i, at))
             a = (x - mean_x) * r
-            a_sum, a_x = a_sum + folded(a), fma(a, x, a_x)
+            a_sum, a_x = a_sum + lanes.folded(a), fma(a, x, a_x)
             if keeps:
                 store(offsets, (0, at), a + load_double(offsets, (0, at)) if adds else a)
             y = load_double(values, (i + 1, at))
             b = (y - mean_y) * r
-            b_sum, b_y = b_sum + folded(b), fma(b, y, b_y)
+            b_sum, b_y = b_sum + lanes.folded(b), fma(b, y, b_y)
             if keeps:
                 b_x = fma(b, x, b_x)
                 store(offsets, (1, at), b + load_double(offsets, (1, at)) if adds else b)
-        return four_totals(a_sum, b_sum, a_x, b_y), total(b_x)
+        return lanes.four_totals(a_sum, b_sum, a_x, b_y), total(b_x)
 
     return sum_pair
 
@@ -75,14 +57,14 @@ _sum_further_tied_pair = _pair_summer(keeps=True, adds=True)
 @inlined
 def _add_four(second: Floats, i: int, j: int, a: Vector, b: Vector, c: Vector, d: Vector) -> None:
     if i < len(second):
-        store(second, (i, j), load_four(second, (i, j)) + four_totals(a, b, c, d))
+        store(second, (i, j), lanes.load_four(second, (i, j)) + lanes.four_totals(a, b, c, d))
 
 
 @helper
 def _add_off_diagonal(values: Floats, size: int, i: int, offsets: Floats, second: Floats) -> None:
     """Add r d x' of a pair below the diagonal, in register blocks of 2 by 4 and 2 by 2."""
     for j in range(0, i - 2, 4):
-        a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = fill(0.0)
+        a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = lanes.fill(0.0)
         for at in range(0, size, LANES):
             a, b = load(offsets, (0, at)), load(offsets, (1, at))
             x0, x1 = load(values, (j, at)), load(values, (j + 1, at))
@@ -92,8 +74,8 @@ def _add_off_diagonal(values: Floats, size: int, i: int, offsets: Floats, second
         _add_four(second, i, j, a0, a1, a2, a3)
         _add_four(second, i + 1, j, b0, b1, b2, b3)
     if i % 4:
-        c0 = c1 = d0 = d1 = fill_double(0.0)
-        for at in range(0, size, DOUBLE):
+        c0 = c1 = d0 = d1 = lanes.fill_double(0.0)
+        for at in range(0, size, lanes.DOUBLE):
             c, d = load_double(offsets, (0, at)), load_double(offsets, (1, at))
             y0, y1 = load_double(values, (i - 2, at)), load_double(values, (i - 1, at))
             c0, c1, d0, d1 = fma(c, y0, c0), fma(c, y1, c1), fma(d, y0, d0), fma(d, y1, d1)
@@ -127,11 +109,11 @@ def _add_components(
                 sums, across = _sum_further_tied_pair(*inputs, offsets)
             else:
                 sums, across = _sum_pair(*inputs, offsets)
-            first[k, i] += lane(sums, 0)
-            matrix[0 if is_diagonal else i, i] += lane(sums, 2)
+            first[k, i] += lanes.lane(sums, 0)
+            matrix[0 if is_diagonal else i, i] += lanes.lane(sums, 2)
             if i + 1 < p:
-                first[k, i + 1] += lane(sums, 1)
-                matrix[0 if is_diagonal else i + 1, i + 1] += lane(sums, 3)
+                first[k, i + 1] += lanes.lane(sums, 1)
+                matrix[0 if is_diagonal else i + 1, i + 1] += lanes.lane(sums, 3)
                 if not is_diagonal:
                     matrix[i + 1, i] += across
             if i and not is_diagonal and (not is_tied or k == n_components - 1):
@@ -140,10 +122,10 @@ def _add_components(
 
 @inlined
 def _fraction_of_members(responsibilities: Floats, size: int) -> float:
-    n_members, size = fill_wide(0.0), min(size, _GLANCE)
+    n_members, size = lanes.fill_wide(0.0), min(size, _GLANCE)
     for at in range(0, size, WIDE):
-        r = load_wide(responsibilities, (at,))
-        n_members += where_greater(r * r, 0.0, 1.0, 0.0)
+        r = lanes.load_wide(responsibilities, (at,))
+        n_members += lanes.where_greater(r * r, 0.0, 1.0, 0.0)
     return total(n_members) / size
 
 

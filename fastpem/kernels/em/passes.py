@@ -193,22 +193,14 @@ def sum_statistics(
     sums = np.empty((len(blocks), n_sums + 2 * LINE))  # The gap keeps cores off each other's lines.
     if len(scratch) > 1:
         for block in prange(len(blocks)):
-            own = scratch[get_thread_id()]
-            _block_statistics(
-                events, parameters, factors, with_moments, blocks[block], own, sums[block]
-            )
+            own, row = scratch[get_thread_id()], sums[block]
+            _block_statistics(events, parameters, factors, with_moments, blocks[block], own, row)
     else:
         for block in range(len(blocks)):
-            own = scratch[0]
-            _block_statistics(
-                events, parameters, factors, with_moments, blocks[block], own, sums[block]
-            )
-    statistics = Statistics(
-        np.zeros(n_fits),
-        np.zeros((n_fits, n_components + 1)),
-        np.zeros(parameters.means.shape),
-        np.zeros(parameters.covariances.shape),
-    )
+            own, row = scratch[0], sums[block]
+            _block_statistics(events, parameters, factors, with_moments, blocks[block], own, row)
+    moments = np.zeros(parameters.means.shape), np.zeros(parameters.covariances.shape)
+    statistics = Statistics(np.zeros(n_fits), np.zeros((n_fits, n_components + 1)), *moments)
     _add_blocks(blocks, sums, factors, statistics)
     return statistics
 

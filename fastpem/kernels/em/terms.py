@@ -7,18 +7,10 @@ unlike a polynomial in x, that keeps its digits for a narrow, distant component.
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
+from fastpem.kernels.compiler import lanes
 from fastpem.kernels.compiler.elementary import exp, log
 from fastpem.kernels.compiler.jit import helper, inlined
-from fastpem.kernels.compiler.lanes import (
-    WIDE,
-    Vector,
-    fill_wide,
-    fma,
-    load_wide,
-    store,
-    total,
-    where_greater,
-)
+from fastpem.kernels.compiler.lanes import WIDE, Vector, fill_wide, fma, load_wide, store
 from fastpem.kernels.em.matrices import Factors
 from fastpem.kernels.em.tiles import Tile, load_events, load_row
 from fastpem.kernels.layout import Events, copy_row
@@ -108,7 +100,7 @@ def log_terms(events: Events, start: int, stop: int, factors: Factors, fit: int,
         best = load_wide(tile.terms, (0, at))
         for k in range(1, len(tile.terms)):
             term = load_wide(tile.terms, (k, at))
-            best = where_greater(term, best, term, best)
+            best = lanes.where_greater(term, best, term, best)
         store(tile.largest, (at,), best)
     return size
 
@@ -125,7 +117,7 @@ def label_largest(tile: Tile, size: int, labels: Integers) -> None:
     for at in range(0, size, WIDE):
         best, label = load_wide(tile.largest, (at,)), fill_wide(0.0)
         for k in range(len(tile.terms) - 1, -1, -1):
-            label = where_greater(best, load_wide(tile.terms, (k, at)), label, k)
+            label = lanes.where_greater(best, load_wide(tile.terms, (k, at)), label, k)
         store(tile.sums, (at,), label)
     for event in range(len(labels)):
         labels[event] = np.int32(tile.sums[event])
@@ -169,8 +161,8 @@ def log_likelihood(tile: Tile, size: int, is_weighted: bool) -> float:
             value = fma(weight, _log_density(tile, at), value)
         else:
             value = fma(weight, load_wide(tile.largest, (at,)), value)
-            product *= where_greater(weight, 0.0, load_wide(tile.sums, (at,)), 1.0)
-    return total(value + log(product))
+            product *= lanes.where_greater(weight, 0.0, load_wide(tile.sums, (at,)), 1.0)
+    return lanes.total(value + log(product))
 
 
 @helper
@@ -186,4 +178,4 @@ def normalise(tile: Tile, size: int, counts: Floats) -> None:
             store(terms, (k, at), responsibility)
             count += responsibility
         if k < len(counts):
-            counts[k] += total(count)
+            counts[k] += lanes.total(count)

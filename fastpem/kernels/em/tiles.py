@@ -3,16 +3,9 @@
 from typing import NamedTuple
 
 from fastpem.arrays import Floats
+from fastpem.kernels.compiler import lanes
 from fastpem.kernels.compiler.jit import allocating, helper, inlined
-from fastpem.kernels.compiler.lanes import (
-    LINE,
-    WIDE,
-    load_column,
-    load_two_columns,
-    load_wide,
-    prefetch,
-    store,
-)
+from fastpem.kernels.compiler.lanes import LINE, WIDE, prefetch, store
 from fastpem.kernels.layout import Events, scratch_rows
 
 TILE_EVENTS = 384  # Long rows spread the cost of summing lanes, which matters more than the cache.
@@ -62,12 +55,12 @@ def load_events(events: Events, start: int, stop: int, tile: Floats) -> int:
             tile[j, event] = (x - centre[j]) * factors[j]
     if values.shape[1] == p == 1:
         for at in range(0, whole, WIDE):
-            store(tile, (0, at), (load_wide(values, (at, 0)) - centre[0]) * factors[0])
+            store(tile, (0, at), (lanes.load_wide(values, (at, 0)) - centre[0]) * factors[0])
         return size
     for at in range(0, whole if n_pairs else 0, LINE):
         for pair in range(n_pairs):
             j = 2 * pair
-            x, y = load_two_columns(values, (at, columns[j]))
+            x, y = lanes.load_two_columns(values, (at, columns[j]))
             store(tile, (j, at), (x - centre[j]) * factors[j])
             store(tile, (j + 1, at), (y - centre[j + 1]) * factors[j + 1])
             prefetch(values, (at + WIDE, _LOOK_AHEAD + LINE * j))
@@ -75,7 +68,7 @@ def load_events(events: Events, start: int, stop: int, tile: Floats) -> int:
     for j in range(2 * n_pairs, p):
         column, origin, factor = columns[j], centre[j], factors[j]
         for at in range(0, whole, LINE):
-            (x,) = load_column(values, (at, column))
+            (x,) = lanes.load_column(values, (at, column))
             store(tile, (j, at), (x - origin) * factor)
     return size
 
