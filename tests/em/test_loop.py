@@ -47,3 +47,15 @@ def test_a_fit_stops_once_a_rival_is_out_of_reach(rng, lead):
     short = run_em(likelihood, FLOOR, start, Stopping(100, rival=whole.objective[0] + lead))
     assert short.n_passes <= 4 < whole.n_passes
     assert short.objective < whole.objective < short.objective + short.headroom
+
+
+@pytest.mark.parametrize("max_iter", [0, 1, 128, 130])
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_plain_steps_are_counted_and_the_last_trial_is_scored(rng, max_iter, is_compiled):
+    likelihood, start = overlapping(rng, "diag")
+    opaque = SimpleNamespace(statistics=likelihood.statistics, value=likelihood.value)
+    reported = []
+    chosen = likelihood if is_compiled else opaque
+    fit = run_em(chosen, FLOOR, start, Stopping(max_iter, 0), reported.append)
+    assert sum(reported) == fit.n_passes[0] == max_iter
+    assert fit.log_likelihood == likelihood.value(fit.parameters, np.arange(1))

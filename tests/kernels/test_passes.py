@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logsumexp, softmax
 
 from fastpem.em.constraints import Floor
 from fastpem.em.likelihood import OneSample
@@ -127,3 +128,32 @@ def test_components_that_stand_apart_lose_no_event(rng, form, p, in_order):
     expected = reference.em_step(values, *mixture, form, weights)
     for ours, theirs in zip((*step[:2], full_matrices(step)), expected, strict=False):
         assert_allclose(ours[0], theirs, rtol=1e-10, atol=1e-11)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(("n_events", "p"), [(1, 1), (385, 3), (30_001, 6)])
+def test_scores_match_reference(rng, form, frozen, n_events, p):
+    proportions, means, covariances = reference.random_mixture(rng, 4, p, form)
+    values = reference.draw(rng, n_events, proportions, means, covariances)
+    events = Events.plain(values, rng.uniform(0.1, 2, n_events))
+    proportions *= 0.4 if frozen else 1.0
+    terms = reference.log_terms(values, proportions, means, covariances)
+    if frozen:
+        events = events._replace(log_background=-1.4 * p + rng.normal(size=n_events))
+        terms = np.column_stack([terms, np.log(0.6) + events.log_background])
+    fit = batch_of_one(proportions, means, covariances, form)
+
+    assert_allclose(passes.log_density(events, fit), logsumexp(terms, axis=1), rtol=1e-11)
+    expected = events.weights[:, None] * softmax(terms, axis=1)[:, :4]
+    assert_allclose(passes.responsibilities(events, fit), expected, rtol=1e-9, atol=1e-100)
+    assert_array_equal(passes.likeliest(events, fit), terms.argmax(axis=1))
+
+
+def test_strided_and_read_only_arrays_need_no_other_build(rng):
+    values = rng.normal(size=(1000, 4))
+    fit = batch_of_one(*reference.random_mixture(rng, 2, 2), "full")
+    expected = passes.log_density(Events.plain(values[:, ::2].copy()), fit)
+    assert all(array.flags.writeable for array in fit)
+    fit.means.setflags(write=False)
+    assert_array_equal(passes.log_density(Events.plain(values[:, ::2]), fit), expected)

@@ -16,7 +16,10 @@ simulation, data, _ = fastpem.datasets.dijets(40_000, 3000, 30, rng=0)
 def fingerprint(_=None):
     fit = fastpem.fit_mixture(simulation, 3, rng=1)
     result = fastpem.search(simulation[:5000], data, n_toys=8, rng=1)
-    numbers = (fit.mixture.covariances, result.toys, result.signal.log_ratio(data))
+    penalty = fastpem.Penalty(means=1.0, eigenvalues=1.0)
+    wide = np.random.default_rng(0).normal(size=(300, 24))
+    shrunk = fastpem.fit_mixture(wide, 3, penalty=penalty, rng=1).mixture
+    numbers = (fit.mixture.covariances, result.toys, result.signal.log_ratio(data), shrunk.means)
     return hashlib.sha256(b"".join(array.tobytes() for array in numbers)).hexdigest()
 """
 SCORE = "import fastpem; print(fastpem.Mixture([1], [[0]], [[[1]]]).logpdf([0.0])[0].round(4))"
@@ -68,6 +71,17 @@ def test_a_later_process_compiles_nothing(expected):
         print(len(compilations.buffer))
     """
     assert run(code) == ["0"]
+
+
+def test_a_kernel_has_one_signature_whether_python_or_a_kernel_calls_it(expected):
+    code = """
+        from pathlib import Path
+        from fastpem.kernels.em import iteration, matrices, passes
+        for kernel in (iteration.advance, matrices.raise_to_floors, passes.sum_statistics):
+            folder = Path(kernel.compiled.stats.cache_path)
+            print(len([*folder.glob(f"*.{kernel.compiled.py_func.__qualname__}-*.nbc")]))
+    """
+    assert run(code) == ["1"] * 3
 
 
 def test_kernels_run_without_a_cache_folder():

@@ -89,3 +89,27 @@ def test_contrast_is_the_likelihood_ratio_of_the_labels(rng, over_model, factor)
         len(x) * chance * (1 - chance),
     )
     assert_allclose(found.deviances, factor * expected, rtol=2e-3)
+
+
+def test_scan_keeps_the_best_boxes_that_overlap_little(rng):
+    cells = rng.integers(32, size=(1, 20_000), dtype=np.uint16)
+    labels = rng.random(20_000) < 0.27 + 0.05 * np.sin(cells[0] / 2)
+    spans = np.array([(first, first + size) for size in (1, 2, 5) for first in range(33 - size)])
+    table = np.zeros((1, 33, 2))
+    table[0, 1:, 1] = np.bincount(cells[0]).cumsum()
+    views, whole = np.zeros((1, 2), int), np.array([[0, 1]])
+    grid = Grid(cells, views, spans, whole, table / 4, table * 3 / 16, table / 4)
+
+    ranked = []
+    for first, end in spans:
+        inside = (first <= cells[0]) & (cells[0] < end)
+        k, n = labels[inside].sum(), inside.sum()
+        if k - n / 4 > np.sqrt(n * 3 / 16):
+            ranked.append((binom.logpmf(k, n, 0.25) - binom.logpmf(k, n, k / n), first, end))
+    kept = []
+    for _, first, end in sorted(ranked):
+        if all(min(end, e) - max(first, f) <= 0.3 * (max(end, e) - min(first, f)) for f, e in kept):
+            kept.append((first, end))
+    found = best_boxes(grid, labels[None], np.ones(1), len(kept) + 1, 0.0)[0, 0]
+    assert_array_equal(found[:-1, 2:4], kept)
+    assert found[-1, 0] == -np.inf

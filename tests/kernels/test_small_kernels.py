@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastpem.kernels.compiler import elementary, lanes
+from fastpem.kernels.draws import draw_events
 from fastpem.kernels.layout import Events
 from fastpem.kernels.lookup import count_up_to
 from fastpem.kernels.magnitudes import largest_squares
@@ -43,3 +44,18 @@ def test_sine_and_cosine_match_numpy():
     turns = np.linspace(-0.5, 0.5, 4096)
     expected = np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns)
     assert_allclose(sines_and_cosines(turns), expected, rtol=0, atol=5e-15)
+
+
+@pytest.mark.parametrize(("n_matrices", "n_rows"), [(3, 5), (3, 1), (1, 5)])
+def test_draws_match_numpy(rng, n_matrices, n_rows):
+    n, proportions, means = 10_000, np.array([0.2, 0.5, 0.3]), rng.normal(size=(3, 5))
+    roots = np.triu(rng.normal(size=(n_matrices, n_rows, 5)))
+    found = draw_events(proportions, means, roots, n, np.random.default_rng(0))
+
+    twin = np.random.default_rng(0)
+    components = np.searchsorted(proportions.cumsum(), twin.random(n), side="right")
+    u, v = twin.random((n * 5 // 16, 2, 8)).swapaxes(0, 1)
+    radii, angles = np.sqrt(-2 * np.log(1 - u)), 2 * np.pi * (v - 0.5)
+    normal = np.hstack([radii * np.sin(angles), radii * np.cos(angles)]).reshape(n, 5)
+    matrices = (roots * np.eye(5) if n_rows == 1 else roots)[components % n_matrices]
+    assert_allclose(found, means[components] + np.einsum("ni,nij->nj", normal, matrices), atol=1e-9)

@@ -182,14 +182,15 @@ def _sum_moments(weights: Floats, rows: Integers, scores: Floats, sums: Floats) 
 
 
 @helper
-def _load_window(
-    n_data: int, rows: Integers, log_bump: Floats, log_model: Floats, odds: Floats, window: Floats
-) -> int:
+def _load_window(windows: Gathered, index: int, inputs: _Inputs, window: Floats) -> int:
     """Returns the number of events, rounded up to whole vectors."""
+    first, end_of_data, end = windows.bounds[index]
+    rows, odds = windows.rows[first:end], inputs.odds
+    log_bump, log_model = inputs.log_bump[first:end], inputs.log_background[first:end]
     size = (len(rows) + LANES - 1) // LANES * LANES
     for place in range(len(rows)):
         window[_RATIO, place] = min(log_bump[place] - log_model[place], _LARGEST_LOG_RATIO)
-        window[_LABEL, place] = place < n_data
+        window[_LABEL, place] = place < end_of_data - first
     for place in range(len(rows)):
         window[_ODDS, place] = odds[np.uintp(rows[place])]
     for place in range(len(rows), size):
@@ -203,17 +204,15 @@ def _load_window(
 def _fit_window(
     windows: Gathered, index: int, inputs: _Inputs, scratch: Floats, out: Deviances
 ) -> None:
-    first, own = windows.bounds[index, 0], slice(windows.bounds[index, 0], windows.bounds[index, 2])
-    n_data, rows = windows.bounds[index, 1] - first, windows.rows[own]
     window, chosen = scratch[:_N_ROWS], scratch[_N_ROWS].view(np.int64)
-    log_bump, log_background = inputs.log_bump[own], inputs.log_background[own]
-    size = _load_window(n_data, rows, log_bump, log_background, inputs.odds, window)
+    size = _load_window(windows, index, inputs, window)
     over_events, amplitude, rate = _fit_amplitude(
         window, size, inputs.amplitudes[index], inputs.residuals[index], inputs.information
     )
     chance = _mean_chance(window, size)
     out.deviances[index] = combined_deviance(over_events, inputs.over_model[index], chance)
     if windows.values.shape[1] < inputs.scores.shape[1]:
+        rows = windows.rows[windows.bounds[index, 0] : windows.bounds[index, 2]]
         n_chosen = _weigh_events(window, rows, amplitude, rate, chosen)
         _sum_moments(window, chosen[:n_chosen], inputs.scores, out.moments[index])
 

@@ -37,9 +37,7 @@ def _box_sum(table: Floats, box: Floats) -> float:
 @helper
 def _summed_areas(row_cells: Integers, column_cells: Integers, table: Floats) -> None:
     n_rows, n_columns = table.shape[0] - 1, table.shape[1] - 1
-    for row in range(n_rows + 1):
-        for column in range(n_columns + 1):
-            table[row, column] = 0.0
+    table.fill(0.0)
     if n_columns == 1:
         for cell in row_cells:
             table[cell + 1, 1] += 1.0

@@ -9,7 +9,6 @@ from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.compiler.bits import WORD, bits_within, count_ones, trailing_zeros
 from fastpem.kernels.compiler.jit import Kernel, allocating, helper
 from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
-from fastpem.kernels.compiler.tuning import optimise_for_size
 
 _LISTED_AT_ONCE = 4
 
@@ -84,7 +83,6 @@ def _count(boxes: Boxes, sizes: Integers) -> None:
 def _gather_window(
     boxes: Boxes, window: int, scores: Floats, is_data: Flags, scratch: Integers, out: Gathered
 ) -> None:
-    optimise_for_size()
     members, variables = scratch[: list_members(boxes, window, scratch)], boxes.variables[window]
     own = slice(out.bounds[window, 0], out.bounds[window, 2])
     rows, values = out.rows[own], out.values[own]

@@ -7,8 +7,8 @@ import gc
 import hashlib
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -83,10 +83,12 @@ class Kernel:
         return uninterrupted(function, *_read_only(inputs), *out)
 
     def _first_call(self, *arguments: Any) -> Any:
-        with global_compiler_lock:  # Another thread may be making its first call too.
+        with global_compiler_lock, ExitStack() as undo:  # Another thread may be compiling too.
             numba.get_num_threads()  # Loads the threading layer, which cached code refers to.
-            with event.install_listener("numba:compile", _Notice()), _no_garbage_collection():
-                result = self.compiled(*arguments)
+            undo.enter_context(event.install_listener("numba:compile", _Notice()))
+            undo.callback(gc.enable if gc.isenabled() else gc.disable)
+            gc.disable()  # The compiler makes so many objects that collecting them slows it.
+            result = self.compiled(*arguments)
             self.compiled.disable_compile()
             self._has_run = True
         return result
@@ -109,18 +111,6 @@ def as_inputs(_: Any, arguments: Any) -> Any:
     return input_type(arguments)(arguments), generate
 
 
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """The compiler makes so many objects that collecting them slows it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _read_only(arguments: tuple[Any, ...]) -> list[Any]:
     inputs = []
     for argument in arguments:
@@ -141,10 +131,8 @@ class _Notice(event.Listener):
 
     def on_start(self, _: Any) -> None:
         if self._unsaid.acquire(blocking=False) and sys.stderr:
-            print(
-                "fastpem: compiling for this CPU, which takes under a minute the first time.",
-                file=sys.stderr,
-            )
+            notice = "fastpem: compiling for this CPU, which takes under a minute the first time."
+            print(notice, file=sys.stderr)
 
     def on_end(self, _: Any) -> None:
         pass

@@ -19,7 +19,7 @@ from fastpem.kernels.em import terms
 from fastpem.kernels.em.blocks import ALL_ROWS, plan_pass
 from fastpem.kernels.em.matrices import Factors, factorise
 from fastpem.kernels.em.moments import add_moments
-from fastpem.kernels.em.tiles import TILE_EVENTS, tile_in
+from fastpem.kernels.em.tiles import TILE_EVENTS, load_weights, tile_in
 from fastpem.kernels.layout import Events, Parameters
 
 _BELOW_ROUNDING = -42.0  # A term this much below the largest, in its log, changes no sum.
@@ -79,8 +79,8 @@ def _block_responsibilities(
         stop = min(start + TILE_EVENTS, end)
         size = terms.log_terms(events, start, stop, factors, fit, tile)
         terms.exponentiate(tile, size, NEAR_UNDERFLOW)
-        terms.load_weights(events, start, stop, size, tile)
-        terms.normalise(tile, size, tile.weights[:0])
+        load_weights(events, start, stop, size, tile)
+        terms.normalise(tile, size, tile.offsets[0, :0])  # No counts are wanted.
         for event in range(stop - start):
             for k in range(out.shape[1]):
                 out[start + event, k] = tile.terms[k, event]
@@ -157,7 +157,7 @@ def _block_statistics(
         stop = min(start + TILE_EVENTS, end)
         size = terms.log_terms(events, start, stop, factors, fit, tile)
         terms.exponentiate(tile, size, _BELOW_ROUNDING)
-        terms.load_weights(events, start, stop, size, tile)
+        load_weights(events, start, stop, size, tile)
         sums[0] += terms.log_likelihood(tile, size, len(events.weights) > 0)
         if with_moments:
             terms.normalise(tile, size, counts)

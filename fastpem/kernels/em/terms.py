@@ -12,7 +12,7 @@ from fastpem.kernels.compiler.elementary import exp, log
 from fastpem.kernels.compiler.jit import helper, inlined
 from fastpem.kernels.compiler.lanes import WIDE, Vector, fill_wide, fma, load_wide, store
 from fastpem.kernels.em.matrices import Factors
-from fastpem.kernels.em.tiles import Tile, load_events, load_row
+from fastpem.kernels.em.tiles import Tile, load_events
 from fastpem.kernels.layout import Events, copy_row
 
 
@@ -94,8 +94,11 @@ def log_terms(events: Events, start: int, stop: int, factors: Factors, fit: int,
     size, n_components = load_events(events, start, stop, tile.values), factors.shifts.shape[1]
     _gaussian_log_terms(factors, fit, tile, size)
     if len(events.log_background):
-        height, row = factors.log_heights[fit, n_components], tile.terms[n_components]
-        load_row(events.log_background[start:stop], height, stop - start, size, row)
+        row, logs = tile.terms[n_components], events.log_background[start:stop]
+        height = factors.log_heights[fit, n_components]
+        for event in range(len(logs)):
+            row[event] = logs[event] + height
+        row[len(logs) : size].fill(0.0)
     for at in range(0, size, WIDE):
         best = load_wide(tile.terms, (0, at))
         for k in range(1, len(tile.terms)):
@@ -103,12 +106,6 @@ def log_terms(events: Events, start: int, stop: int, factors: Factors, fit: int,
             best = lanes.where_greater(term, best, term, best)
         store(tile.largest, (at,), best)
     return size
-
-
-@helper
-def load_weights(events: Events, start: int, stop: int, size: int, tile: Tile) -> None:
-    offset = 0.0 if len(events.weights) else 1.0
-    load_row(events.weights[start:stop], offset, stop - start, size, tile.weights)
 
 
 @helper

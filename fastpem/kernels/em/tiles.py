@@ -44,39 +44,39 @@ def load_events(events: Events, start: int, stop: int, tile: Floats) -> int:
     """Transpose and standardise events. Returns their number, rounded up to whole vectors."""
     values, columns, centre = events.values[start:stop], events.columns, events.centre
     n_events, p = len(values), len(columns)
-    factors = tile[:, -1]  # The padding of the rows.
+    inverses = tile[:, -1]  # Of the scales, kept in the padding of the rows.
     whole, size = n_events // WIDE * WIDE, (n_events + WIDE - 1) // WIDE * WIDE
     n_pairs = 0  # Of leading variables that are neighbours in memory.
     for j in range(p):
-        factors[j] = 1.0 / events.scale[j]
+        inverses[j] = 1.0 / events.scale[j]
         n_pairs += j == 2 * n_pairs + 1 and columns[j] == columns[j - 1] + 1
         for event in range(whole, size):
             x = values[event, columns[j]] if event < n_events else centre[j]
-            tile[j, event] = (x - centre[j]) * factors[j]
+            tile[j, event] = (x - centre[j]) * inverses[j]
     if values.shape[1] == p == 1:
         for at in range(0, whole, WIDE):
-            store(tile, (0, at), (lanes.load_wide(values, (at, 0)) - centre[0]) * factors[0])
+            store(tile, (0, at), (lanes.load_wide(values, (at, 0)) - centre[0]) * inverses[0])
         return size
     for at in range(0, whole if n_pairs else 0, LINE):
         for pair in range(n_pairs):
             j = 2 * pair
             x, y = lanes.load_two_columns(values, (at, columns[j]))
-            store(tile, (j, at), (x - centre[j]) * factors[j])
-            store(tile, (j + 1, at), (y - centre[j + 1]) * factors[j + 1])
+            store(tile, (j, at), (x - centre[j]) * inverses[j])
+            store(tile, (j + 1, at), (y - centre[j + 1]) * inverses[j + 1])
             prefetch(values, (at + WIDE, _LOOK_AHEAD + LINE * j))
             prefetch(values, (at + WIDE, _LOOK_AHEAD + LINE * (j + 1)))
     for j in range(2 * n_pairs, p):
-        column, origin, factor = columns[j], centre[j], factors[j]
+        column, origin, inverse = columns[j], centre[j], inverses[j]
         for at in range(0, whole, LINE):
             (x,) = lanes.load_column(values, (at, column))
-            store(tile, (j, at), (x - origin) * factor)
+            store(tile, (j, at), (x - origin) * inverse)
     return size
 
 
 @helper
-def load_row(source: Floats, offset: float, n_events: int, size: int, row: Floats) -> None:
-    """Fill a row with `source`, if there is one, plus an offset, and pad it with 0."""
-    for event in range(n_events):
-        row[event] = source[event] + offset if len(source) else offset
-    for event in range(n_events, size):
-        row[event] = 0.0
+def load_weights(events: Events, start: int, stop: int, size: int, tile: Tile) -> None:
+    """The columns that only round the tile up to whole vectors get a weight of 0."""
+    weights = events.weights[start:stop]
+    for event in range(stop - start):
+        tile.weights[event] = weights[event] if len(weights) else 1.0
+    tile.weights[stop - start : size].fill(0.0)

@@ -17,6 +17,7 @@ import numpy as np
 from fastpem.arrays import Floats
 from fastpem.kernels.compiler.jit import allocating, helper
 from fastpem.kernels.em.matrices import cholesky, invert_factor
+from fastpem.kernels.layout import copy_row
 
 _UNSHRUNK = 1e14  # The prior variance that stands for strength 0, in standardised units.
 _MOST_STEPS = 100
@@ -123,9 +124,7 @@ def _ridge(
                 coupling[j, other] += pulls[k, j] * precisions[k, j, other]
                 hessian[j, other] += pulls[k, j] * precisions[k, j, other] * pulls[k, other]
     for j in range(p):  # The centre follows v, which takes curvature away.
-        whitened = _times(centre_whitener, coupling[j], False)
-        for row in range(p):
-            coupling[j, row] = whitened[row]
+        copy_row(_times(centre_whitener, coupling[j], False), coupling[j])
     for j in range(p):
         overlaps = _times(coupling, coupling[j], False)
         for other in range(p):

@@ -12,7 +12,6 @@ from numba import prange
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.compiler.jit import allocating, helper, parallel
 from fastpem.kernels.compiler.threads import ThreadedKernel, check_finished, signed, threads_for
-from fastpem.kernels.compiler.tuning import optimise_for_size
 from fastpem.kernels.em.matrices import matrix_work
 from fastpem.kernels.layout import Parameters
 from fastpem.kernels.penalties.group_shrinkage import shrink_correlated, shrink_independent
@@ -51,7 +50,6 @@ def _shrink_means(
     plain: _Estimates, fit: int, rules: _Rules, means: Floats, scatters: Floats
 ) -> None:
     """h1, in place: the best means of one fit, and the scatter about them."""
-    optimise_for_size()
     counts, targets = plain.counts[fit], plain.means[fit]
     n_matrices, n_rows, p = scatters.shape
     errors = np.empty((len(counts), n_rows, p))
