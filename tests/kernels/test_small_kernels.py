@@ -59,3 +59,10 @@ def test_draws_match_numpy(rng, n_matrices, n_rows):
     normal = np.hstack([radii * np.sin(angles), radii * np.cos(angles)]).reshape(n, 5)
     matrices = (roots * np.eye(5) if n_rows == 1 else roots)[components % n_matrices]
     assert_allclose(found, means[components] + np.einsum("ni,nij->nj", normal, matrices), atol=1e-9)
+
+
+def test_a_kernel_refuses_arrays_of_another_type_or_rank():
+    count_up_to(np.ones(1), np.ones(1))
+    for edges in (np.ones(1, dtype=int), np.ones((1, 1))):
+        with pytest.raises(TypeError):
+            count_up_to(edges, np.ones(1))

@@ -1,5 +1,6 @@
 """Boxes in one or two variables that hold more data than the pooled events lead one to expect."""
 
+import heapq
 import math
 from typing import NamedTuple
 
@@ -72,21 +73,20 @@ def _are_alike(box: Floats, other: Floats) -> bool:
     return height * width > _MOST_OVERLAP * (areas - height * width)
 
 
-@helper
+@allocating
 def _keep_distinct(found: Floats, best: Floats) -> None:
     """Copy the best boxes (merit, excess, top, bottom, left, right) that differ from each other."""
     optimise_for_size()
-    for kept in range(len(best)):
-        n_left = leader = 0
-        for box in range(len(found)):  # Drop the boxes that are like the last one kept.
-            if not kept or not _are_alike(found[box], best[kept - 1]):
-                copy_row(found[box], found[n_left])
-                leader = n_left if found[n_left, 0] > found[leader, 0] else leader
-                n_left += 1
-        if not n_left:
-            return
-        copy_row(found[leader], best[kept])
-        found = found[:n_left]
+    heap, n_kept = [(-found[box, 0], box) for box in range(len(found))], 0
+    heapq.heapify(heap)
+    while len(heap) and n_kept < len(best):
+        leader = found[heapq.heappop(heap)[1]]
+        for kept in range(n_kept):
+            if _are_alike(leader, best[kept]):
+                break
+        else:
+            copy_row(leader, best[n_kept])
+            n_kept += 1
 
 
 @helper

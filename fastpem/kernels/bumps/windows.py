@@ -9,6 +9,7 @@ from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.compiler.bits import WORD, bits_within, count_ones, trailing_zeros
 from fastpem.kernels.compiler.jit import Kernel, allocating, helper
 from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
+from fastpem.kernels.compiler.tuning import optimise_for_size
 
 _LISTED_AT_ONCE = 4
 
@@ -41,8 +42,7 @@ def _mark_members(boxes: Boxes, box: int, scratch: Integers) -> int:
     cells, variables, limits = boxes.cells, boxes.variables[box], boxes.limits[box]
     n_full, n_left = cells.shape[1] // WORD, cells.shape[1] % WORD
     marks = scratch[-n_full - 1 :]  # The last word is never full.
-    for word in range(n_full):
-        marks[word] = -1
+    marks.fill(-1)
     marks[n_full] = (1 << n_left) - 1
     for j in range(len(variables)):
         row, low, high = cells[variables[j]], limits[j, 0], limits[j, 1]
@@ -72,17 +72,20 @@ def list_members(boxes: Boxes, box: int, scratch: Integers) -> int:
 
 
 @Kernel
-def _count(boxes: Boxes, sizes: Integers) -> None:
+def _count_members(boxes: Boxes, sizes: Integers) -> None:
     scratch = scratch_for_members(np.intp(1), boxes)[0]
     for box in range(len(sizes)):
-        for bits in scratch[_mark_members(boxes, box, scratch) :]:
-            sizes[box] += count_ones(bits)
+        marks, size = scratch[_mark_members(boxes, box, scratch) :], 0
+        for word in range(len(marks)):
+            size += count_ones(marks[word])
+        sizes[box] = size
 
 
 @helper
 def _gather_window(
     boxes: Boxes, window: int, scores: Floats, is_data: Flags, scratch: Integers, out: Gathered
 ) -> None:
+    optimise_for_size()  # Vectorised, its loops would use slow gathers.
     members, variables = scratch[: list_members(boxes, window, scratch)], boxes.variables[window]
     own = slice(out.bounds[window, 0], out.bounds[window, 2])
     rows, values = out.rows[own], out.values[own]
@@ -123,8 +126,8 @@ def window_sizes(cells: Integers, variables: Integers, limits: Integers) -> Inte
 
     Limits are inclusive and in order, and window w is in the `variables[w]`.
     """
-    sizes = np.zeros(len(variables), dtype=np.int64)
-    _count(Boxes(cells, variables, limits), out=(sizes,))
+    sizes = np.empty(len(variables), dtype=np.int64)
+    _count_members(Boxes(cells, variables, limits), out=(sizes,))
     return sizes
 
 

@@ -1,5 +1,6 @@
 """Sets of events as words of bits, with a word's first event as its lowest bit."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -29,18 +30,13 @@ def bits_within(_: Any, cells: Any, first: Any, low: Any, high: Any) -> Definiti
     return types.int64(cells, types.int64, types.uint16, types.uint16), generate
 
 
-@intrinsic
-def count_ones(_: Any, bits: Any) -> Definition:
+def _bit_counter(emit: Callable[..., Any]) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         tune_for_vectors(builder)
-        return builder.ctpop(values[0])
+        return emit(builder, values[0])
 
-    return types.int64(types.int64), generate
+    return intrinsic(lambda _, bits: (types.int64(types.int64), generate))
 
 
-@intrinsic
-def trailing_zeros(_: Any, bits: Any) -> Definition:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.cttz(values[0], ir.IntType(1)(0))
-
-    return types.int64(types.int64), generate
+count_ones = _bit_counter(lambda builder, bits: builder.ctpop(bits))
+trailing_zeros = _bit_counter(lambda builder, bits: builder.cttz(bits, ir.IntType(1)(0)))

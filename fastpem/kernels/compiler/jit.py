@@ -31,6 +31,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Only a `prange` may enter the thread pool. Under a plain `parallel=True`, `np.zeros` would too.
 _IMPLICIT_LOOPS = "comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil"
 _ONLY_PRANGE = ParallelOptions(dict.fromkeys([*_IMPLICIT_LOOPS, "fusion"], False))
+_C_ORDERED_AND_ALIGNED = 0x101  # Among the flags of a NumPy array.
 _SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
 _CPU = (
     numba.config.CPU_NAME or get_host_cpu_name(),
@@ -74,13 +75,15 @@ class Kernel:
         self.compiled = numba.njit(parallel=self.is_parallel and _ONLY_PRANGE, **_OPTIONS)(function)
         with suppress(RuntimeError):  # If no cache folder is writable, every process compiles.
             self.compiled._cache = KernelCache(function)  # In place of that of `cache=True`.
-        self._has_run = False
+        self._layouts: list[Any] = []  # Of the arguments, once the kernel has run.
 
     def __call__(self, *inputs: Any, out: tuple[Any, ...] = ()) -> Any:
         # Numba runs Python code to load a kernel and to return an array. There it would swallow the
         # exception of a signal's handler, or turn it into a SystemError.
-        function = self.compiled if self._has_run else self._first_call
-        return uninterrupted(function, *_read_only(inputs), *out)
+        if _layouts_of(inputs + out) == self._layouts:  # Typing named tuples takes microseconds.
+            return uninterrupted(self._overload, *inputs, *out)
+        function = self.compiled if self._layouts else self._first_call
+        return uninterrupted(function, *map(_read_only, inputs), *out)
 
     def _first_call(self, *arguments: Any) -> Any:
         with global_compiler_lock, ExitStack() as undo:  # Another thread may be compiling too.
@@ -90,7 +93,8 @@ class Kernel:
             gc.disable()  # The compiler makes so many objects that collecting them slows it.
             result = self.compiled(*arguments)
             self.compiled.disable_compile()
-            self._has_run = True
+            self._overload = self.compiled.get_overload(*self.compiled.signatures)
+            self._layouts = _layouts_of(arguments)
         return result
 
 
@@ -111,17 +115,21 @@ def as_inputs(_: Any, arguments: Any) -> Any:
     return input_type(arguments)(arguments), generate
 
 
-def _read_only(arguments: tuple[Any, ...]) -> list[Any]:
-    inputs = []
-    for argument in arguments:
-        if isinstance(argument, np.ndarray):
-            flags = argument.flags
-            argument = argument.view() if flags.c_contiguous and flags.aligned else argument.copy()
-            argument.setflags(False)  # type: ignore[call-arg]  # A keyword would be slower.
-        elif isinstance(argument, tuple):
-            argument = tuple.__new__(type(argument), _read_only(argument))
-        inputs.append(argument)
-    return inputs
+def _layouts_of(arguments: tuple[Any, ...]) -> list[Any]:
+    return [
+        (each.dtype, each.ndim, each.flags.num & _C_ORDERED_AND_ALIGNED)
+        if isinstance(each, np.ndarray)
+        else (_layouts_of(each) if isinstance(each, tuple) else type(each))
+        for each in arguments
+    ]
+
+
+def _read_only(argument: Any) -> Any:
+    if isinstance(argument, np.ndarray):
+        is_in_order = argument.flags.num & _C_ORDERED_AND_ALIGNED == _C_ORDERED_AND_ALIGNED
+        argument = argument.view() if is_in_order else argument.copy()
+        argument.setflags(write=False)
+    return type(argument)(*map(_read_only, argument)) if isinstance(argument, tuple) else argument
 
 
 class _Notice(event.Listener):

@@ -21,14 +21,10 @@ Vector: TypeAlias = Any  # Exists only in compiled code.
 Definition: TypeAlias = tuple[Any, Callable[..., Any]]  # An intrinsic's signature and generator.
 
 
-def _register_lanes() -> int:
-    features = config.CPU_FEATURES
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    return 8 if "+avx512f" in features else 4  # Arm has the registers to pair them up.
-
-
-LANES = _register_lanes()
+_FEATURES = config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = binding.get_host_cpu_features().flatten()
+LANES = 8 if "+avx512f" in _FEATURES else 4  # Arm has the registers to pair them up.
 DOUBLE = 2 * LANES
 WIDE = 4 * LANES  # Four registers at once, whose independent chains hide the FMA latency.
 LINE = 8  # Numbers in a cache line.

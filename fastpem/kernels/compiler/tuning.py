@@ -13,7 +13,7 @@ def _add_attribute(builder: Any, attribute: str) -> None:
 def tune_for_vectors(builder: Any) -> None:
     """Tuned for AMD Zen, LLVM would unroll loops until their vectors spill from the registers.
 
-    Without this hint, a fit of four components in four variables takes 15% longer on Zen 5.
+    Without these hints, a fit of four components in four variables takes 14% longer on Zen 5.
     The function still uses all instructions that the CPU has. Inlined, it would lose its tuning.
     """
     _add_attribute(builder, '"tune-cpu"="generic"')

@@ -80,8 +80,7 @@ def anderson_jump(
         for b in range(a):
             mix[a] -= overlaps[b, a] * mix[b]
         mix[a] /= overlaps[a, a]
-    for at in range(len(jump)):
-        jump[at] = 0.0
+    jump.fill(0.0)
     for a in range(m - 1, -1, -1):
         for b in range(a + 1, m):
             mix[a] -= overlaps[a, b] * mix[b]

@@ -166,10 +166,9 @@ def _raise_to_floor(covariance: Floats, floor: Floats, unit: Floats, excess: Flo
 
 @Kernel
 def raise_to_floors(floors: Floats, covariances: Floats) -> None:
-    n_fits, n_matrices, n_rows, p = covariances.shape
-    unit, excess = np.empty(p), np.empty((n_rows, p))
-    for fit in range(n_fits):
-        for matrix in range(n_matrices):
+    unit, excess = np.empty(floors.shape[1]), np.empty(covariances.shape[2:])
+    for fit in range(len(covariances)):
+        for matrix in range(covariances.shape[1]):
             _raise_to_floor(covariances[fit, matrix], floors[fit % len(floors)], unit, excess)
 
 

@@ -144,8 +144,7 @@ def _gather_members(tile: Tile, size: int, k: int) -> int:
         source, target = (tile.values[j - 1] if j else responsibilities), tile.spare[j]
         for member in range(n_members):
             target[member] = source[np.uintp(places[member])]
-        for member in range(n_members, padded):
-            target[member] = 0.0
+        target[n_members:padded].fill(0.0)
     return padded
 
 
