@@ -48,7 +48,9 @@ def outliers(rng):
 
 
 def rounded(rng):
-    return (3 * clusters(4000, 2, 4, 2.5)(rng)).round()
+    events = clusters(4000, 2, 4, 2.5)(rng)
+    events[:, 0] = (2 * events[:, 0]).round()
+    return events
 
 
 def weighted(rng):
@@ -134,6 +136,7 @@ MIXTURES = {  # How to draw the events, the number of components, and options.
 BACKGROUNDS = {
     "background, 1,000 events": (clusters(1000, 4, 3, 1.5), None, {}),
     "background, clusters": (clusters(20_000, 3, 5, 1.5), None, {}),
+    "background, 24 variables": (clusters(10_000, 24, 4, 0.5), None, {}),
     "background, Z": (real("Z", 8000), None, {}),
     "background, dijets": (real("dijets", 30_000), None, {}),
     "background, dijets, tied": (real("dijets", 5000), None, TIED),

@@ -22,15 +22,20 @@ from fastpem.events.chunks import Weighting, require_reader
 from fastpem.events.columns import Variable
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.sampling import Budget, read_samples, read_values
+from fastpem.events.scales import mean_and_deviation, robust_scales
 from fastpem.events.scoring import for_each_event
-from fastpem.events.spread import mean_and_deviation, robust_spread
 from fastpem.events.subsamples import subsample
 from fastpem.events.tables import EventsLike, Table, open_table
 from fastpem.kernels.layout import Events
-from fastpem.mixture.choose_count import ComponentChoice, climb, component_counts, finish
+from fastpem.mixture.choose_count import (
+    ComponentChoice,
+    best_model,
+    component_counts,
+    finish,
+    fit_counts,
+)
 from fastpem.mixture.fit import MixtureFit
 from fastpem.mixture.problem import Problem
-from fastpem.mixture.ranking import best_model
 from fastpem.model.forms import Form, FormName, form_named
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty, PenaltyChoice, check_penalty
@@ -137,9 +142,50 @@ def fit_background(
 ) -> Background:
     """Learn a transform from simulated events, and fit a mixture to the transformed variables.
 
-    `penalty="auto"` removes from the mixture the variables that need none: those that the
-    transform has made independent and N(0, 1). A Dask client as `executor` reads files on its
-    workers.
+    Parameters
+    ----------
+    simulation : array of shape (n, p), table, or path
+        One row for each simulated event.
+    n_components : int, sequence of int, or None
+        A count, several counts to choose from, or None to add components while BIC improves.
+    variables : sequence of names or column numbers, optional
+        The columns to model. The default is all numeric columns but weights and identifiers.
+    weights : array of shape (n,), or the name of a column, optional
+        Weights may be negative, and their scale does not matter.
+    covariance : {"full", "diag", "tied"}
+        Each component has its own matrix, or its own variances, or all share one matrix.
+    transform : {"normal_scores", "standardize"}
+        Each variable is mapped to N(0, 1) by its quantiles, or only shifted and scaled.
+    penalty : Penalty, "auto", or None
+        The strengths of the penalties. "auto" removes from the mixture the variables that need
+        none: those that the transform has made independent and N(0, 1).
+    executor : dask.distributed.Client, optional
+        Its workers read the files.
+    rng : int or numpy.random.Generator, optional
+        The seed of the starts and of the subsamples.
+    progress : bool, optional
+        Whether to show a progress bar. By default, a long fit shows one on a terminal.
+
+    Returns
+    -------
+    Background
+        It has `logpdf` and `sample` in the units of the events, and a `goodness_of_fit`. It can
+        take the place of the simulation in `search`.
+
+    Examples
+    --------
+    The first two variables depend on each other, so the mixture needs only those.
+
+    >>> import numpy as np
+    >>> import fastpem
+    >>> rng = np.random.default_rng(0)
+    >>> energy, angle = rng.gamma(3, 20, 2000), rng.uniform(-3, 3, 2000)
+    >>> simulation = {"energy": energy, "mass": rng.normal(energy, 10), "angle": angle}
+    >>> background = fastpem.fit_background(simulation, rng=0)
+    >>> background.fit.selected_variables
+    ('energy', 'mass')
+    >>> background.sample(5, rng=0).shape
+    (5, 3)
     """
     settings = Settings.checked(covariance, transform, penalty)
     generator = np.random.default_rng(rng)
@@ -245,7 +291,7 @@ def fit_scores(
         kept = structured if len(structured) or settings.counts in (None, [1]) else kept
     strengths = settings.penalty if isinstance(settings.penalty, Penalty) else None
     problem = score_problem(few, settings.form, sample.variables, on_pass)
-    models = climb(problem, few, settings.counts, strengths, rng, kept=kept, thorough=False)
+    models = fit_counts(problem, few, settings.counts, strengths, rng, kept=kept, density_only=True)
     goodness = UNCHECKED
     if held is not None:
         rough = Mixture.from_parameters(best_model(models).parameters)
@@ -265,13 +311,13 @@ def score_problem(
     """The problem of fitting a mixture to transformed variables."""
     size = scores.total_weight
     weights = scores.weights if len(scores.weights) else np.ones(len(scores.values))
-    spread = robust_spread(Sample(scores.values, np.abs(scores.weights), variables, False))
+    robust = robust_scales(Sample(scores.values, np.abs(scores.weights), variables, False))
     return Problem(
         OneSample(scores),
         form,
         size,
-        _FLOOR * spread.scale**2,
-        spread.resolution,
+        _FLOOR * robust.scale**2,
+        robust.resolution,
         mean_squares=np.einsum("n,np,np->p", weights, scores.values, scores.values) / size,
         # Only the density is used, and it settles long before overlapping components do.
         rough=Stopping(max_iter=100, tol=max(1.0, 1e-4 * size)),

@@ -17,13 +17,13 @@ from fastpem.events.samples import (
     require_events,
     require_net_weight,
 )
+from fastpem.events.subsamples import SLACK
 from fastpem.events.tables import Table
 from fastpem.kernels.layout import ABSENT
 
-EVEN_SHARE = 0.25  # Of the events that thinning keeps, so many more are kept whatever they weigh.
+EVEN_SHARE = 0.25  # However light an event is, it has this fraction of the mean chance to be kept.
 
-_KEPT_VALUES = 2**25  # Of a simulation, where the data's size is not known: 256 MB.
-_SLACK = 1.5  # Thinning by less would not be worth its noise.
+_KEPT_VALUES = 2**25  # A simulation keeps up to 256 MB where the data's size is not known.
 
 
 class Budget(NamedTuple):
@@ -38,7 +38,7 @@ class Budget(NamedTuple):
         cls, n_variables: int, rng: np.random.Generator, executor: Any = None
     ) -> "Budget":
         seed = np.random.SeedSequence(rng.integers(2**63))
-        return cls(int(_KEPT_VALUES / _SLACK / n_variables), seed, executor)
+        return cls(int(_KEPT_VALUES / SLACK / n_variables), seed, executor)
 
 
 class Totals(NamedTuple):
@@ -111,7 +111,7 @@ def fair_share(
     An event is kept with a chance that follows its largest weight, and weighs more to make up.
     Light events have a least chance, or a tail that was simulated with care would be lost.
     """
-    if budget is None or chunks.n_events <= _SLACK * budget.n_events:
+    if budget is None or chunks.n_events <= SLACK * budget.n_events:
         whole = chunks.whole()
         return whole.values, [ABSENT] * has_plain + list(whole.weights), np.empty(0, dtype=np.int64)
     chances = budget.n_events / np.append([chunks.n_events] * has_plain, totals.gross)

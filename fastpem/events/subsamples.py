@@ -1,4 +1,4 @@
-"""A few events that stand for many."""
+"""Subsamples of events that are in memory."""
 
 import numpy as np
 
@@ -6,12 +6,21 @@ from fastpem.arrays import Integers
 from fastpem.kernels.layout import ABSENT, Events
 from fastpem.kernels.magnitudes import largest_squares
 
-_REMOTE = 50.0  # Standardised units.
+SLACK = 1.5  # Thinning by a smaller factor would not be worth its noise.
+
+_REMOTE = 50.0  # In standardised units.
+_GOLDEN_RATIO = 0.6180339887498949
 
 
-def draw_rows(events: Events, size: int, rng: np.random.Generator) -> Integers:
-    """Rows from all over the events, in order, with probabilities that follow |weight|."""
-    places = (np.arange(size) + rng.random(size)) / size
+def draw_rows(events: Events, size: int, rng: np.random.Generator | None) -> Integers:
+    """Draw one row from each of `size` stretches of the events that have equal total |weight|.
+
+    Without `rng`, the places within the stretches step by the golden ratio, which is fair to
+    periodic rows too.
+    """
+    stretches = np.arange(size)
+    offsets = (stretches + 1) * _GOLDEN_RATIO % 1 if rng is None else rng.random(size)
+    places = (stretches + offsets) / size
     if not len(events.weights):
         rows = (places * len(events.values)).astype(np.intp)
     else:
@@ -21,8 +30,8 @@ def draw_rows(events: Events, size: int, rng: np.random.Generator) -> Integers:
     return np.minimum(rows, len(events.values) - 1)
 
 
-def wild_rows(events: Events) -> Integers:
-    """Each variable's extreme events if they are remote. A start must meet them, or never cope."""
+def remote_rows(events: Events) -> Integers:
+    """The rows of each variable's extreme events, if they are far from all the others."""
     rows = set()
     for j in (~(largest_squares(events) <= _REMOTE**2)).nonzero()[0]:
         distances = events.values[:, events.columns[j]] - events.centre[j]
@@ -31,15 +40,11 @@ def wild_rows(events: Events) -> Integers:
     return np.array(sorted(rows), dtype=np.intp)
 
 
-def is_worth_thinning(events: Events, size: float) -> bool:
-    return len(events.values) > 1.5 * size
-
-
 def subsample(
     events: Events, size: int, rng: np.random.Generator, including: Integers | None = None
 ) -> Events:
-    """About `size` events that stand for all, or all if there are not many more."""
-    if not is_worth_thinning(events, size):
+    """About `size` events that stand for all, or `events` itself if it has not many more."""
+    if len(events.values) <= SLACK * size:
         return events
     drawn = draw_rows(events, size, rng)
     drawn = drawn if including is None else np.append(drawn, including)
@@ -48,4 +53,5 @@ def subsample(
     if len(events.weights):
         weights = np.sign(events.weights[rows]) * repeats
         weights *= weights.sum() / (weights**2).sum()
-    return Events.plain(events.standardised(rows), weights)
+    log_background = events.log_background[rows] if len(events.log_background) else ABSENT
+    return Events.plain(events.standardised(rows), weights, log_background)

@@ -1,6 +1,7 @@
 """The choice of the number of components, and of a structure, by BIC."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import NamedTuple, TypeAlias
 
@@ -9,18 +10,19 @@ import numpy as np
 from fastpem.arrays import Integers
 from fastpem.em.loop import Stopping
 from fastpem.kernels.layout import Events, Parameters
-from fastpem.mixture.multistart import Racer
+from fastpem.mixture.multistart import best_start, find_starts, relocated
 from fastpem.mixture.penalty_path import fit_at, fit_path
 from fastpem.mixture.problem import NO_PENALTY, Candidate, Model, Problem
-from fastpem.mixture.ranking import best_model, enter, leads, merge_down, resumed
+from fastpem.mixture.split_and_merge import inserted
 from fastpem.mixture.starts import unit_gaussian
+from fastpem.mixture.subsamples import Subsamples
 from fastpem.model.forms import marginal
 from fastpem.model.penalty import Penalty, PenaltyChoice
 
 ComponentChoice: TypeAlias = int | Sequence[int] | None
 
 MOST_COMPONENTS = 1024
-_PATIENCE = 2  # Counts in a row that do not improve BIC.
+_PATIENCE = 2  # The count stops growing after so many in a row that do not improve BIC.
 
 
 class Selection(NamedTuple):
@@ -53,7 +55,7 @@ def models_from(
     return list(fit_path(problem, starts, free))
 
 
-def climb(
+def fit_counts(
     problem: Problem,
     events: Events,
     counts: Sequence[int] | None,
@@ -61,54 +63,105 @@ def climb(
     rng: np.random.Generator,
     *,
     kept: Integers | None = None,
-    thorough: bool = True,
+    density_only: bool = False,
 ) -> list[Model]:
-    """Rough fits for each count, or for growing counts until BIC stops improving.
+    """Rough fits for each of the counts, or for growing counts until BIC stops improving.
 
-    Variables other than the `kept` ones are removed from the outset. A climb that is not
-    `thorough` takes longer strides, and only inserts components.
+    `events` are the problem's events or a sample of them. Variables other than the `kept` ones are
+    removed from the outset. Where only the density matters, and not the clusters, each fit starts
+    from the last one with components inserted, and the count grows by a third at a time.
     """
     kept = np.arange(len(problem.floors)) if kept is None else kept
     if not len(kept):
         return models_from(problem, unit_gaussian(0, problem.form), None, kept)
-    racer = Racer(problem.on_columns(kept), events.on_columns(kept), rng)
+    subsamples = Subsamples(problem.on_columns(kept), events.on_columns(kept), rng)
     models: list[Model] = []
     smaller, n_worse = None, 0
-    for count in counts or _ladder(len(events.values), thorough):
-        is_hopeless = n_worse >= _PATIENCE and not penalty and count - 1 in (counts or ())
-        needs_race = thorough and not is_hopeless
-        # A tied covariance is too wide to grow from.
-        if smaller is not None and not needs_race and not problem.form.shared:
-            starts = racer.grown(count, smaller, 1 / 4 if thorough else 1.0)
+    for count in counts or _growing_counts(len(events.values), density_only):
+        is_past_best = n_worse >= _PATIENCE and not penalty and count - 1 in (counts or ())
+        # A tied covariance is too wide for inserted components alone.
+        if smaller is not None and (density_only or is_past_best) and not problem.form.shared:
+            sample = subsamples.large(count, 1.0 if density_only else 1 / 4)
+            starts = inserted(sample, smaller, count, rng)
         elif penalty and (count == 1 or not problem.is_ample(count, len(kept))):
-            starts = racer.finalists(count, smaller)
+            starts = find_starts(subsamples, count, smaller, rng)  # The penalty may reorder them.
         else:
-            starts = racer.best_of(count, smaller)
-        if penalty or not thorough:  # Without a race, only this fit prepares the next start.
+            starts = best_start(subsamples, count, smaller, rng)
+
+        if penalty or density_only:  # The next start needs this fit whole, so it cannot stop early.
             models += models_from(problem, starts, penalty, kept)
         else:
-            enter(problem, models, starts, kept)
-            if needs_race and smaller is not None and not n_worse and not leads(count, models):
-                # Before a count is given up, more events may show a component that is very small.
-                enter(problem, models, racer.grown(count, smaller), kept)
+            models = _with_model(problem, models, starts, kept)
+            if smaller is not None and not n_worse and _best_count(models) != count:
+                # Before the count stops growing, more events may show a very small component.
+                start = inserted(subsamples.large(count), smaller, count, rng)
+                models = _with_model(problem, models, start, kept)
         smaller = starts.take([0]) if penalty else marginal(models[-1].parameters, kept)
-        n_worse = 0 if leads(count, models) else n_worse + 1
+        n_worse = 0 if _best_count(models) == count else n_worse + 1
         if counts is None and n_worse == _PATIENCE:
             break
-    if not penalty:
-        merge_down(problem, models, kept)
+
+    if not (penalty or density_only) and _best_count(models) > 1:
+        start = relocated(subsamples, marginal(best_model(models).parameters, kept), rng)
+        models = _with_model(problem, models, start, kept)
     return models
+
+
+def best_model(models: Sequence[Model]) -> Model:
+    return min(models, key=lambda model: model.candidate.order)
 
 
 def finish(problem: Problem, models: Sequence[Model], stopping: Stopping) -> Selection:
     """Take the best of the rough fits to convergence."""
     rough = best_model(models)
-    final = resumed(problem, rough, stopping)
+    final = _resumed(problem, rough, stopping)
     return Selection(final, tuple((final if m is rough else m).candidate for m in models))
 
 
-def _ladder(n_events: int, thorough: bool) -> Iterator[int]:
+def _best_count(models: Sequence[Model]) -> int:
+    return best_model(models).candidate.n_components
+
+
+def _growing_counts(n_events: int, by_thirds: bool) -> Iterator[int]:
     count = 1
     while count <= min(n_events, MOST_COMPONENTS):
         yield count
-        count += 1 if thorough else max(1, count // 3)
+        count += max(1, count // 3) if by_thirds else 1
+
+
+def _with_model(
+    problem: Problem, models: list[Model], start: Parameters, kept: Integers
+) -> list[Model]:
+    """Add a model, or keep the better of two that have the same count.
+
+    Each model gets only the passes that it takes to tell which has the best BIC. One that was
+    stopped early resumes if it could still overtake a new best one.
+    """
+    count = start.means.shape[1]
+    free = problem.free(count, kept)
+    to_beat = best_model(models).candidate if models else None
+    models = [*models, problem.fit(free.embed(start), free, NO_PENALTY, problem.rough, to_beat)]
+    while True:
+        best = best_model(models)
+        for index, model in enumerate(models):
+            collapse, score = model.candidate.order
+            if model is not best and (collapse, score - 2 * model.headroom) < best.candidate.order:
+                rest = problem.rough._replace(max_iter=problem.rough.max_iter - model.n_passes)
+                models[index] = _resumed(problem, model, rest, best.candidate)
+                break
+        else:
+            break
+    better = best_model([model for model in models if model.candidate.n_components == count])
+    models = [m for m in models if m.candidate.n_components != count or m is better]
+    return sorted(models, key=lambda model: model.candidate.n_components)
+
+
+def _resumed(
+    problem: Problem, model: Model, stopping: Stopping, to_beat: Candidate | None = None
+) -> Model:
+    further = problem.fit(model.parameters, model.structure, model.strengths, stopping, to_beat)
+    return replace(
+        further,
+        candidate=replace(further.candidate, penalty=model.candidate.penalty),
+        n_passes=model.n_passes + further.n_passes,
+    )

@@ -9,25 +9,28 @@ from typing import Any
 import numpy as np
 
 from fastpem.arrays import RandomSource
+from fastpem.em.likelihood import OneSample
 from fastpem.em.loop import MOST_PASSES, TOLERANCE, Stopping
-from fastpem.em.streaming import Population, read_population
+from fastpem.em.streaming import Streamed
 from fastpem.events.choice import choose_variables
 from fastpem.events.chunks import require_reader
 from fastpem.events.columns import Variable
 from fastpem.events.samples import Sample, WeightsLike
-from fastpem.events.spread import mean_and_deviation, robust_spread
-from fastpem.events.tables import EventsLike, open_table
-from fastpem.kernels.layout import Events
+from fastpem.events.scales import mean_and_deviation, robust_scales
+from fastpem.events.streams import Stream, read_or_stream
+from fastpem.events.tables import EventsLike, Table, open_table
+from fastpem.kernels.layout import Events, Parameters
 from fastpem.mixture.choose_count import (
     ComponentChoice,
     Selection,
-    climb,
     component_counts,
     finish,
+    fit_counts,
     models_from,
 )
-from fastpem.mixture.multistart import Racer
+from fastpem.mixture.multistart import best_start
 from fastpem.mixture.problem import NO_PENALTY, RELATIVE_FLOOR, Candidate, Problem
+from fastpem.mixture.subsamples import Subsamples
 from fastpem.model.forms import Form, FormName, form_named
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import PenaltyChoice, check_penalty
@@ -84,17 +87,124 @@ def fit_mixture(
     rng: RandomSource = None,
     progress: bool | None = None,
 ) -> MixtureFit:
-    """Fit a Gaussian mixture to events, given as an (n, p) array or a table.
+    """Fit a Gaussian mixture to events, and choose its size by BIC.
 
-    `n_components` is a count, several to choose from by BIC, or None to go on while BIC improves.
-    `penalty="auto"` also chooses variables and ranks. `tol` bounds the gain in total
-    log-likelihood over the last quarter of the passes; with `start` and `tol=0`, the fit is
-    exactly `max_iter` plain EM steps. A Dask client as `executor` reads files on its workers.
+    Parameters
+    ----------
+    events : array of shape (n, p), table, or path
+        One row for each event.
+    n_components : int, sequence of int, or None
+        A count, several counts to choose from, or None to add components while BIC improves.
+    variables : sequence of names or column numbers, optional
+        The columns to fit. The default is all numeric columns but the weights.
+    weights : array of shape (n,), or the name of a column, optional
+        Weights may be negative, and their scale does not matter.
+    covariance : {"full", "diag", "tied"}
+        Each component has its own matrix, or its own variances, or all share one matrix.
+    penalty : Penalty, "auto", or None
+        The strengths of the penalties. With "auto", BIC also chooses variables and ranks.
+    start : Mixture, optional
+        The fit begins here, and tries no other start.
+    max_iter : int
+        The most passes over the events that the final fit may take.
+    tol : float
+        The fit has converged when the last quarter of its passes gained less total log-likelihood
+        than this. With `start` and `tol=0`, the fit is exactly `max_iter` plain EM steps.
+    executor : dask.distributed.Client, optional
+        Its workers read the files, and return only sums.
+    rng : int or numpy.random.Generator, optional
+        The seed of the starts and of the subsamples.
+    progress : bool, optional
+        Whether to show a progress bar. By default, a long fit shows one on a terminal.
+
+    Returns
+    -------
+    MixtureFit
+        The `mixture` in the units of the events, its `bic`, and the `candidates` that were tried.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fastpem
+    >>> rng = np.random.default_rng(0)
+    >>> events = np.vstack([rng.normal(0, 1, (700, 2)), rng.normal(8, 1, (300, 2))])
+    >>> fit = fastpem.fit_mixture(events, rng=0)
+    >>> fit.mixture.n_components
+    2
+    >>> sorted(fit.mixture.proportions.round(2).tolist())
+    [0.3, 0.7]
     """
     form, stopping = form_named(covariance), _checked_stopping(max_iter, tol)
     check_penalty(penalty, form)
+    generator = np.random.default_rng(rng)
     table = open_table(events, "the events")
     require_reader(executor, table)
+    chosen = _checked_variables(table, variables, weights, start)
+    sample, stream = read_or_stream(table, chosen, weights, generator, executor)
+    counts = component_counts(n_components, sample.origin.n_events)
+
+    with progress_bar(progress, "Fitting", "passes") as bar:
+        problem, scaled = _standardised(sample, stream, form, bool(penalty), bar.update)
+        if start is not None:
+            given = _matched(start, sample, counts).to_parameters(form, scaled.centre, scaled.scale)
+            selection = _fit_from(problem, given, penalty, stopping)
+        elif counts is not None and len(counts) == 1 and not penalty:
+            best = best_start(Subsamples(problem, scaled, generator), counts[0], None, generator)
+            selection = _fit_from(problem, best, None, stopping)
+        else:
+            models = fit_counts(problem, scaled, counts, penalty, generator)
+            selection = finish(problem, models, stopping)
+
+    _require_finite(selection.model.candidate.log_likelihood)
+    parameters = selection.model.parameters
+    mixture = Mixture.from_parameters(parameters, scaled.centre, scaled.scale, sample.names)
+    return MixtureFit.of(selection, mixture, sample.variables)
+
+
+def _standardised(
+    sample: Sample, stream: Stream | None, form: Form, penalised: bool, on_pass: OnPass
+) -> tuple[Problem, Events]:
+    """Penalties are defined at mean 0 and variance 1; a plain fit only needs a rough scale."""
+    robust = robust_scales(sample)
+    centre, scale = mean_and_deviation(sample, stream) if penalised else robust[:2]
+    floors = RELATIVE_FLOOR * (robust.scale / scale) ** 2
+    if penalised:
+        floors[:] = floors.min()  # Eigenvalues mix the variables.
+    events = Events(sample.values, np.arange(len(scale)), centre, scale, sample.weights)
+    problem = Problem(
+        OneSample(events) if stream is None else Streamed(stream, events),
+        form,
+        sample.origin.effective_size,
+        floors,
+        robust.resolution / scale,
+        mean_squares=np.ones(len(scale)),
+        log_jacobian=-float(np.log(scale).sum()),
+        on_pass=on_pass,
+    )
+    return problem, events
+
+
+def _fit_from(
+    problem: Problem, start: Parameters, penalty: PenaltyChoice, stopping: Stopping
+) -> Selection:
+    """Fit from one start. Rough fits go first only if a penalty has a structure to choose."""
+    if penalty == "auto" or (penalty and stopping.tol > 0):
+        return finish(problem, models_from(problem, start, penalty), stopping)
+    model = problem.fit(start, problem.free(start.means.shape[1]), penalty or NO_PENALTY, stopping)
+    return Selection(model, (model.candidate,))
+
+
+def _require_finite(log_likelihood: float) -> None:
+    if not math.isfinite(log_likelihood):
+        raise ValueError(
+            "The fit broke down: the likelihood is not finite. Negative weights can do that "
+            "where they outweigh the positive ones; try fewer components."
+        )
+
+
+def _checked_variables(
+    table: Table, variables: Sequence[Variable] | None, weights: WeightsLike, start: Mixture | None
+) -> Sequence[Variable]:
     if variables is None and isinstance(start, Mixture) and not table.is_bare:
         variables = start.variables
     chosen = choose_variables([table], variables, weights)
@@ -103,60 +213,7 @@ def fit_mixture(
             f"Found {len(chosen):,} variables, but the limit is {MOST_VARIABLES:,}. Check that "
             "events are rows and variables are columns, or choose some with `variables=`."
         )
-    generator = np.random.default_rng(rng)
-    population = read_population(table, chosen, weights, generator, executor)
-    sample, counts = population.sample, component_counts(n_components, population.n_events)
-
-    with progress_bar(progress, "Fitting", "passes") as bar:
-        problem, scaled = _standardised(population, form, bool(penalty), bar.update)
-        first = None
-        if start is not None:
-            first = _matched(start, sample, counts).to_parameters(form, scaled.centre, scaled.scale)
-        elif counts is not None and len(counts) == 1 and not penalty:
-            first = Racer(problem, scaled, generator).best_of(counts[0])
-
-        if first is None:
-            selection = finish(
-                problem, climb(problem, scaled, counts, penalty, generator), stopping
-            )
-        elif penalty == "auto" or (penalty and tol > 0):
-            selection = finish(problem, models_from(problem, first, penalty), stopping)
-        else:  # There is nothing to choose.
-            free = problem.free(first.means.shape[1])
-            model = problem.fit(first, free, penalty or NO_PENALTY, stopping)
-            selection = Selection(model, (model.candidate,))
-    if not math.isfinite(selection.model.candidate.log_likelihood):
-        raise ValueError(
-            "The fit broke down: the likelihood is not finite. Negative weights can do that "
-            "where they outweigh the positive ones; try fewer components."
-        )
-    parameters = selection.model.parameters
-    mixture = Mixture.from_parameters(parameters, scaled.centre, scaled.scale, sample.names)
-    return MixtureFit.of(selection, mixture, sample.variables)
-
-
-def _standardised(
-    population: Population, form: Form, penalised: bool, on_pass: OnPass
-) -> tuple[Problem, Events]:
-    """Penalties are defined at mean 0 and variance 1; a plain fit only needs a rough scale."""
-    sample = population.sample
-    spread = robust_spread(sample)
-    centre, scale = mean_and_deviation(sample, population.average) if penalised else spread[:2]
-    floors = RELATIVE_FLOOR * (spread.scale / scale) ** 2
-    if penalised:
-        floors[:] = floors.min()  # Eigenvalues mix the variables.
-    events = Events(sample.values, np.arange(len(scale)), centre, scale, sample.weights)
-    problem = Problem(
-        population.likelihood(events),
-        form,
-        population.effective_size,
-        floors,
-        spread.resolution / scale,
-        mean_squares=np.ones(len(scale)),
-        log_jacobian=-float(np.log(scale).sum()),
-        on_pass=on_pass,
-    )
-    return problem, events
+    return chosen
 
 
 def _checked_stopping(max_iter: int, tol: float) -> Stopping:

@@ -1,4 +1,7 @@
-"""The best optima for one number of components: many starts, raced on subsamples."""
+"""The policy for starts: how the best optima for one number of components are found.
+
+docs/validation.md gives what it costs to take each step away.
+"""
 
 import math
 
@@ -7,157 +10,143 @@ import numpy as np
 from fastpem.arrays import Floats
 from fastpem.blas import serial_blas
 from fastpem.em.constraints import Floor
-from fastpem.em.loop import Solutions
+from fastpem.em.loop import Solutions, Stopping, run_em
 from fastpem.kernels.em import passes
 from fastpem.kernels.layout import Events, Parameters
 from fastpem.mixture.problem import Problem
-from fastpem.mixture.split_and_merge import grown_start, merged, split_starts
-from fastpem.mixture.stages import Track, Tracks
-from fastpem.mixture.starts import (
-    clustered_starts,
-    concentric_starts,
-    principal_seeds,
-    single_gaussian,
-    spread_seeds,
-    unit_gaussian,
-)
+from fastpem.mixture.split_and_merge import inserted, merged, split
+from fastpem.mixture.starts import k_means_starts, single_gaussian, unit_gaussian
+from fastpem.mixture.subsamples import Subsamples
 
-_RACE_CYCLES = 1e7  # For one pass of all starts.
-_FEWEST_STARTS, _MOST_STARTS = 5, 24
-_SCOUTING_PASSES = 6
-_HEAT_PASSES = 20
-_SAME_OPTIMUM, _SAME_FIT = 0.5, 0.05  # In log-likelihood.
-# Purities. The halves of one Gaussian have about 0.7, and two that are 3 sigma apart have 0.9.
+_TRIAL_PASSES, _SHORT_PASSES = 6, 20
+_SAME_OPTIMUM, _SAME_FIT = 0.5, 0.05  # These are differences in log-likelihood.
+# The halves of one Gaussian have a purity of about 0.7, and two Gaussians 3σ apart have 0.9.
 _DISTINCT, _APART, _BLURRED = 0.87, 0.97, 0.05
 
 
-class Racer:
-    """Finds starts for a problem, of which `events` are all or a fair share.
+def best_start(
+    subsamples: Subsamples, count: int, smaller: Parameters | None, rng: np.random.Generator
+) -> Parameters:
+    """The start for a fit without a penalty. One component reaches its optimum from anywhere."""
+    if count == 1:
+        return unit_gaussian(len(subsamples.problem.floors), subsamples.problem.form)
+    return find_starts(subsamples, count, smaller, rng).take([0])
 
-    Many starts run short heats on a small subsample, and the best meet on a larger one. A fit with
-    fewer components, `smaller`, grows into further starts.
+
+@serial_blas()
+def find_starts(
+    subsamples: Subsamples, count: int, smaller: Parameters | None, rng: np.random.Generator
+) -> Parameters:
+    """Starts with `count` components, the best first. A `smaller` fit gives some of them.
+
+    If that fit has just one component fewer, less effort is spent, because what one count misses
+    the next may find.
     """
+    small, events = subsamples.small(count)
+    if count == 1:
+        return single_gaussian(events, small.form, Floor(small.floors))
+    points = subsamples.points(count)
+    previous = smaller if smaller is not None and smaller.means.shape[1] == count - 1 else None
 
-    def __init__(self, problem: Problem, events: Events, rng: np.random.Generator) -> None:
-        self._tracks, self._rng = Tracks(problem, events, rng), rng
-        self._form, self._floor, self._p = problem.form, Floor(problem.floors), len(problem.floors)
+    # 1. Separated clusters show within a few passes from k-means, and need no further search.
+    trials = []
+    for n_starts in (2, 4):
+        starts = k_means_starts(points, count, n_starts, small.form, rng)
+        trials.append(_ranked(small, starts, _TRIAL_PASSES))
+        fits = small.best_first(Solutions.join(trials)) if trials[1:] else trials[0]
+        if _are_separated(fits, small, points):
+            return fits.parameters.take([0])
+        if previous is not None or _gaps(fits).sum() < _SAME_OPTIMUM:
+            break
 
-    def best_of(self, n_components: int, smaller: Parameters | None = None) -> Parameters:
-        """The best start."""
-        if n_components == 1:
-            return unit_gaussian(self._p, self._form)
-        return self._scouted(n_components, smaller)
+    # 2. More starts join them for a short run on the small subsample.
+    n_starts = 4 if previous is not None else subsamples.n_starts(count)
+    more = [fits.parameters, k_means_starts(points, count, n_starts, small.form, rng)]
+    if previous is not None:
+        more.append(split(points, previous, 2, small.form))
+    fits = _ranked(small, Parameters.join(more), _SHORT_PASSES // (1 if previous is None else 2))
+    gaps = _gaps(fits)
 
-    @serial_blas()
-    def _scouted(self, n_components: int, smaller: Parameters | None) -> Parameters:
-        """A few scouts from k-means may make the race needless."""
-        heats, points = self._tracks.heats(n_components), self._tracks.points(n_components)
-        short, waves = heats.problem.rough._replace(max_iter=_SCOUTING_PASSES), []
-        for n_scouts in (2, 4) if n_components <= 4 else (3, 4):
-            seeds = spread_seeds(points, n_components, n_scouts, self._rng)
-            waves.append(heats.ranked(clustered_starts(points, seeds, self._form), short))
-            scouts = heats.problem.best_first(Solutions.join(waves)) if waves[1:] else waves[0]
-            if self._is_plain(scouts, heats):
-                return scouts.parameters.take(slice(1))
-            if smaller is not None or _gaps(scouts).sum() < _SAME_OPTIMUM:
-                break
-        return self.finalists(n_components, smaller, scouts.parameters).take(slice(1))
+    # 3. The best few distinct fits converge on more events, beside the smaller fit with insertions.
+    medium = subsamples.large(count, 1 / 4 if previous is None else 1 / 8).problem
+    distinct = 1 + np.flatnonzero(gaps >= _SAME_FIT)
+    others = [fits.parameters.take(distinct[: 2 if previous is None or medium is small else 1])]
+    if smaller is not None:
+        others.append(inserted(subsamples.large(count, 1 / 4), smaller, count, rng))
+    fits = _improved(medium, _ranked(medium, fits.parameters.take([0])), Parameters.join(others))
 
-    @serial_blas()
-    def finalists(
-        self, n_components: int, smaller: Parameters | None, scouts: Parameters | None = None
-    ) -> Parameters:
-        """Several starts, the best first."""
-        if n_components == 1:
-            return single_gaussian(self._tracks.final(1).events, self._form, self._floor)
-        # In a run of counts, what one misses the next may find, so each takes less effort.
-        follows = smaller is not None and smaller.means.shape[1] == n_components - 1
-        share = 1 / 8 if follows else 1 / 4
-        heats, final = self._tracks.heats(n_components), self._tracks.final(n_components, share)
-        runners = self._run_heats(n_components, smaller if follows else None, scouts)
-        gaps, n_runners = _gaps(runners), len(runners.objective)
-        distinct = np.flatnonzero(np.append(True, gaps >= _SAME_FIT))
-        best, *others = distinct[: n_runners // 3 + 1 if final is heats else max(2, n_runners // 8)]
+    # 4. Components are moved, unless the events are too few to hide a small one from all starts.
+    are_few = medium.size < 20 * count * small.form.fewest_events(points.shape[1])
+    if previous is not None or (are_few and gaps[0] < _SAME_OPTIMUM):
+        return fits.parameters
+    return relocated(subsamples, fits.parameters.take([0]), rng)
 
-        rivals = [runners.parameters.take(others)] if others else []
-        if smaller is not None:
-            rivals.append(self.grown(n_components, smaller, 2 * share))
-        fits = final.ranked(runners.parameters.take([best]), final.problem.rough)
-        if rivals:
-            fits = final.challenged(fits, Parameters.join(rivals))
-        # Among few events, no component can be so small that repeated starts would all miss it.
-        is_cramped = final.problem.size < 20 * n_components * self._form.fewest_events(self._p)
-        if follows or (is_cramped and gaps[0] < _SAME_OPTIMUM):
-            return fits.parameters
-        return self._swapped(fits, final).parameters
 
-    @serial_blas()
-    def grown(self, n_components: int, smaller: Parameters, share: float = 1.0) -> Parameters:
-        """A start with inserted components. A smaller `share` of the events hides small ones."""
-        events = self._tracks.final(n_components, share).events
-        return grown_start(events, smaller, n_components, self._form, self._floor, self._rng)
+def relocated(subsamples: Subsamples, fit: Parameters, rng: np.random.Generator) -> Parameters:
+    """Look for a better optimum with the same number of components.
 
-    def _run_heats(
-        self, n_components: int, one_fewer: Parameters | None, scouts: Parameters | None
-    ) -> Solutions:
-        heats, points = self._tracks.heats(n_components), self._tracks.points(n_components)
-        n_starts = _RACE_CYCLES / (self._tracks.cycles(n_components) * len(heats.events.values))
-        starts, n_passes = [] if scouts is None else [scouts], _HEAT_PASSES
-        if one_fewer is not None:
-            starts.append(split_starts(points, one_fewer, 2, self._form))
-            n_starts, n_passes = n_starts / 3, n_passes // 2
-        n_fresh = int(min(n_starts, _MOST_STARTS)) - (0 if scouts is None else scouts.n_fits)
-        n_fresh = max(n_fresh, _FEWEST_STARTS - (scouts is not None))
-        n_concentric = 0 if self._form.shared else n_fresh // 2
+    k-means misses small components, and spends two on one cluster. So the most alike pair merges
+    and the spare component is inserted or split off elsewhere, for as long as that gains. After a
+    failure, the next pair merges and the next component is split.
+    """
+    count, n_failures = fit.means.shape[1], 0
+    sample, points = subsamples.large(count), subsamples.points(count)
+    problem = sample.problem
+    fits = _ranked(problem, fit)
+    for _ in range(count):
+        before, fewer = fits.objective[0], merged(fits.parameters, problem.form, n_failures)
+        halved = split(points, fewer, n_failures + 1, problem.form).take([-1])
+        moved = [inserted(sample, fewer, count, rng), halved]
+        fits = _improved(problem, fits, Parameters.join(moved))
+        n_failures += not fits.objective[0] > before + math.log(problem.size)
+        if n_failures > math.log(count, 4):  # More components have more pairs that are worth a try.
+            break
+    return fits.parameters.take([0])
 
-        seeds = spread_seeds(points, n_components, n_fresh - n_concentric, self._rng)
-        seeds[0] = principal_seeds(points, n_components)
-        starts.append(clustered_starts(points, seeds, self._form))
-        if n_concentric:
-            whole = single_gaussian(heats.events, self._form, self._floor)
-            starts.append(
-                concentric_starts(whole, n_components, n_concentric, self._form, self._rng)
-            )
-        short = heats.problem.rough._replace(max_iter=n_passes)
-        return heats.ranked(self._floor.raised(Parameters.join(starts)), short)
 
-    def _swapped(self, fits: Solutions, track: Track) -> Solutions:
-        """Fresh starts miss small components, so move a redundant one for as long as that pays."""
-        n_components, n_failures = fits.parameters.means.shape[1], 0
-        largest = self._tracks.final(n_components)
-        if largest is not track:
-            fits = largest.ranked(fits.parameters.take(slice(1)), largest.problem.rough)
-        for _ in range(n_components):
-            before, fewer = fits.objective[0], merged(fits.parameters, self._form, n_failures)
-            split = split_starts(self._tracks.points(n_components), fewer, 1, self._form)
-            moved = Parameters.join([self.grown(n_components, fewer), split])
-            fits = largest.challenged(fits, moved)
-            n_failures += not fits.objective[0] > before + math.log(largest.problem.size)
-            if n_failures > math.log(n_components, 4):
-                break
+def _ranked(
+    problem: Problem, starts: Parameters, max_iter: int | None = None, target: float = math.nan
+) -> Solutions:
+    """Unpenalised fits from the starts, the best first. Spikes on tied values earn nothing."""
+    stopping = Stopping(max_iter or problem.rough.max_iter, problem.rough.tol, target)
+    fits = run_em(problem.likelihood, Floor(problem.floors), starts, stopping, problem.on_pass)
+    earned = fits.objective - problem.unearned(fits.parameters)
+    return problem.best_first(fits._replace(objective=earned))
+
+
+def _improved(problem: Problem, fits: Solutions, starts: Parameters) -> Solutions:
+    """Add fits from more starts, each stopped once it is plainly worse or better than the best."""
+    if not starts.n_fits:
         return fits
+    target = math.nan if problem.collapsed(fits.parameters)[0] else fits.objective[0]
+    fits = problem.best_first(Solutions.join([fits, _ranked(problem, starts, target=target)]))
+    if not fits.headroom[0]:
+        return fits
+    best = _ranked(problem, fits.parameters.take([0]))
+    return problem.best_first(Solutions.join([best, fits.take(slice(1, None))]))
 
-    def _is_plain(self, scouts: Solutions, heats: Track) -> bool:
-        """Whether k-means has found distinct, well-filled groups, and no other such grouping."""
-        fits = scouts.parameters
-        fewest = 3 * max(self._form.fewest_events(self._p), self._p)
-        if fits.proportions[0].min() * heats.problem.size < fewest:
-            return False
-        n_alike = 1 + int(np.count_nonzero(_gaps(scouts).cumsum() < _SAME_OPTIMUM))
-        purity, others = self._purity(fits, 0), range(n_alike, fits.n_fits)
-        return purity > (_DISTINCT if n_alike > 1 else _APART) and all(
-            self._purity(fits, other) < purity - _BLURRED for other in others
-        )
 
-    def _purity(self, fits: Parameters, fit: int) -> float:
+def _are_separated(fits: Solutions, problem: Problem, points: Floats) -> bool:
+    """Whether the best fit has distinct, well-filled groups, and no other optimum has such."""
+    p, events = points.shape[1], Events.plain(points)
+    fewest = 3 * max(problem.form.fewest_events(p), p)
+    if fits.parameters.proportions[0].min() * problem.size < fewest:
+        return False
+
+    def purity(fit: int) -> float:
         """The least of the components' mean responsibilities for their own events."""
-        points = Events.plain(self._tracks.points(fits.means.shape[1]))
-        shares = passes.responsibilities(points, fits.take(slice(fit, fit + 1)))
+        shares = passes.responsibilities(events, fits.parameters.take(slice(fit, fit + 1)))
         squares, counts = np.einsum("nk,nk->k", shares, shares), np.einsum("nk->k", shares)
         return float((squares / (counts + 1e-100)).min())
 
+    n_alike = 1 + int(np.count_nonzero(_gaps(fits).cumsum() < _SAME_OPTIMUM))
+    best, others = purity(0), range(n_alike, len(fits.objective))
+    return best > (_DISTINCT if n_alike > 1 else _APART) and all(
+        purity(other) < best - _BLURRED for other in others
+    )
+
 
 def _gaps(fits: Solutions) -> Floats:
-    """From each fit's objective to the next one's. Those that broke down count as one optimum."""
+    """The steps from each fit's objective to the next. Fits that broke down count as equal."""
     objectives = np.maximum(fits.objective, -1e300)
     return np.abs(objectives[1:] - objectives[:-1])

@@ -12,12 +12,12 @@ from fastpem.model.forms import Form, marginal
 from fastpem.model.penalty import Penalty
 from fastpem.model.structure import Structure
 
-# In units of the pull of a variable that is pure noise.
+# The strengths are in units of the pull of a variable that is pure noise.
 _PATH = 0.35 * 1.3 ** np.arange(24)
 _SHORT_PATH = np.append(_PATH[:11], _PATH[11::3])  # Past the noise, it takes longer strides.
 _TRACKING_PASSES = 3
-_SETTLED = 1e-4  # Log-likelihood per event. A structure shows long before its fit converges.
-_PATIENCE = 3  # New structures in a row that are worse than the best one.
+_SETTLED = 1e-4  # A structure shows long before its fit converges: at this gain for each event.
+_PATIENCE = 3  # The path ends after so many new structures in a row that are worse than the best.
 
 
 def fit_at(problem: Problem, starts: Parameters, free: Structure, strengths: Penalty) -> Model:
@@ -50,11 +50,11 @@ def fit_path(problem: Problem, starts: Parameters, active: Structure) -> Iterato
     for level in levels:
         strengths = _strengths(form, level, problem.size / n_components)
         starts = problem.best_first(problem.solve(starts, active, strengths, loose)).parameters
-        leader = starts.take([0])
-        structure = active.as_shrunk(leader)
+        first = starts.take([0])
+        structure = active.as_shrunk(first)
         if structure.key not in seen:
             seen.add(structure.key)
-            model = _refit(problem, structure, active.embed(leader), strengths)
+            model = _refit(problem, structure, active.embed(first), strengths)
             yield model
             improved = model.candidate.order < best.candidate.order
             best, n_worse = (model, 0) if improved else (best, n_worse + 1)

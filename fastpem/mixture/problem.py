@@ -16,12 +16,12 @@ from fastpem.model.penalty import Penalty
 from fastpem.model.structure import Structure
 from fastpem.progress import OnPass, unwatched
 
-RELATIVE_FLOOR = 1e-10  # The smallest variance, as a share of the squared robust spread.
+RELATIVE_FLOOR = 1e-10  # The smallest variance is this fraction of the squared robust scale.
 NO_PENALTY = Penalty()
 
-_ISOLATED = 10.0  # Standard deviations.
-_AMPLE = 200  # Events for each parameter.
-_ROUGH = Stopping(max_iter=100, tol=0.25)  # Enough to compare models by BIC.
+_ISOLATED = 10.0  # So many standard deviations from all others, a component is isolated.
+_AMPLE = 200  # A sample is ample if it has so many events for each parameter.
+_ROUGH = Stopping(max_iter=100, tol=0.25)  # This is enough to compare models by BIC.
 
 
 @dataclass(frozen=True)
@@ -53,16 +53,18 @@ class Model:
 
     parameters: Parameters
     structure: Structure
-    strengths: Penalty  # Those in force: none in an unshrunk refit.
+    strengths: Penalty  # The strengths in force, which are 0 in an unshrunk refit.
     candidate: Candidate
     ranks: tuple[int, ...]
     n_passes: int
     converged: bool
-    headroom: float  # The log-likelihood that it might still gain, if it stopped for a rival.
+    headroom: float  # The log-likelihood that it might still gain, if it was stopped early.
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """A likelihood in standardised units, and what it takes to fit and score models of it."""
+
     likelihood: Restrictable
     form: Form
     size: float  # The effective number of events.
@@ -87,7 +89,7 @@ class Problem:
         return self.size >= _AMPLE * self.form.n_parameters(n_components, p)
 
     def free(self, n_components: int, kept: Integers | None = None) -> Structure:
-        """No constraints, but that variables other than the `kept` ones are removed."""
+        """The structure whose only constraint is to remove all but the `kept` variables."""
         free = Structure.free(self.form, n_components, len(self.floors))
         if kept is None or len(kept) == free.n_variables:
             return free
@@ -108,11 +110,11 @@ class Problem:
         structure: Structure,
         strengths: Penalty,
         stopping: Stopping,
-        rival: Candidate | None = None,
+        to_beat: Candidate | None = None,
     ) -> Model:
         """Fit one model, from a lone start in all variables.
 
-        Given a `rival`, an unpenalised fit stops once it is plain which of the two BIC prefers.
+        Given a candidate `to_beat`, an unpenalised fit stops once it is plain which BIC prefers.
         """
         kept = structure.kept
         fit, floors, log_size = marginal(start, kept), self.floors[kept], math.log(self.size)
@@ -120,10 +122,11 @@ class Problem:
         if not structure.keeps_all:
             removed = np.delete(self.mean_squares, kept) + math.log(2 * math.pi)
             log_likelihood -= self.size * float(removed.sum()) / 2
-        if rival is not None and not rival.collapsed and not strengths:
+        if to_beat is not None and not to_beat.collapsed and not strengths:
             price = structure.n_parameters(fit, floors) * log_size / 2
             price += structure.log_alternatives()
-            stopping = stopping._replace(rival=price - rival.order[1] / 2 - log_likelihood)
+            target = price - to_beat.order[1] / 2 - log_likelihood
+            stopping = Stopping(stopping.max_iter, stopping.tol, target)
         n_passes, converged, headroom = 0, True, 0.0
         if len(kept):
             solution = self.solve(fit, structure, strengths, stopping)
@@ -150,7 +153,7 @@ class Problem:
         )
 
     def best_first(self, fits: Solutions) -> Solutions:
-        """By their objectives, but with those that collapsed or broke down last."""
+        """Sort fits by their objectives, but with those that collapsed or broke down last."""
         if len(fits.objective) == 1:
             return fits
         unusable = self.collapsed(fits.parameters) | np.isinf(fits.objective)

@@ -5,33 +5,33 @@ import math
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
+from fastpem.blas import serial_blas
 from fastpem.em.constraints import Floor
 from fastpem.em.likelihood import OneSample
 from fastpem.em.loop import Stopping, run_em
-from fastpem.events.subsamples import draw_rows
+from fastpem.events.subsamples import draw_rows, subsample
 from fastpem.kernels.em import passes
 from fastpem.kernels.layout import Events, Parameters
 from fastpem.mixture.starts import principal_axis
+from fastpem.mixture.subsamples import Subsample
 from fastpem.model.forms import DIAGONAL, Form
 
 _INSERTION_TRIALS = 32
 _FIRST_ROUND, _SECOND_ROUND = Stopping(max_iter=3), Stopping(max_iter=8)
-_FIRST_ROUND_EVENTS = 8192
-_UNEXPLAINED = 0.01  # The share of events that count as unlikely.
-_INSERTION_SHRINKS = np.array([0.4, 0.4, 0.1, 0.01])  # Of the parent's covariance.
+_FIRST_ROUND_EVENTS = 4096
+_UNLIKELY = 0.01  # This fraction of the events, those of least density, counts as unlikely.
+_FARTHEST_SQUARE = 8  # A trial starts at about this squared distance from its parent, at most.
+_INSERTION_SHRINKS = np.array([0.4, 0.4, 0.1, 0.01])  # These factors scale the parent's covariance.
 _SPLIT = 0.7  # Each half moves by so many of its parent's standard deviations.
 
 
-def grown_start(
-    events: Events,
-    smaller: Parameters,
-    n_components: int,
-    form: Form,
-    floor: Floor,
-    rng: np.random.Generator,
+@serial_blas()
+def inserted(
+    sample: Subsample, smaller: Parameters, count: int, rng: np.random.Generator
 ) -> Parameters:
-    """Add components to a lone fit where it leaves the most unexplained."""
-    n_new = n_components - smaller.means.shape[1]
+    """Bring a fit to `count` components, by adding some where it leaves the most unexplained."""
+    events, form, floor = sample.events, sample.problem.form, Floor(sample.problem.floors)
+    n_new = count - smaller.means.shape[1]
     if form.shared:  # Where the tied covariance is 1, cheap diagonal trials will do.
         root = np.linalg.cholesky(smaller.covariances[0, 0])
         whitener, ones = np.linalg.inv(root).T, np.ones((*smaller.means.shape[:2], 1, len(root)))
@@ -56,11 +56,19 @@ def grown_start(
 def _insertions(
     events: Events, fit: Parameters, n_new: int, form: Form, floor: Floor, rng: np.random.Generator
 ) -> Parameters:
-    """The best of many lone components, which start on random events, over the frozen `fit`."""
+    """The best of many trial components, each fitted alone over the frozen `fit`.
+
+    A trial starts at an event, as a narrower copy of its parent: the component nearest to it.
+    """
     n_trials, p = max(_INSERTION_TRIALS, 4 * n_new), fit.means.shape[2]
-    log_density = passes.log_density(events, fit)
-    points = events.standardised(_trial_rows(events, fit, log_density, n_trials, rng))
+    log_density, n_unlikely = passes.log_density(events, fit), n_trials // 4
+    unlikely = _unlikely_rows(log_density, n_unlikely)
+    ordinary = _ordinary_rows(events, log_density, n_trials - n_unlikely, rng)
+    points = events.standardised(np.append(unlikely, ordinary))
     parents = passes.likeliest(Events.plain(points), fit)
+    # In many variables an ordinary event is far from all others, and a trial would keep only it.
+    pull = 1 - math.sqrt(min(1.0, _FARTHEST_SQUARE / p))
+    points[n_unlikely:] += pull * (fit.means[0, parents] - points)[n_unlikely:]
     shrinks = rng.permutation(np.resize(_INSERTION_SHRINKS, n_trials))
     shrinks **= min(1.0, 2 / p)  # Many variables multiply up a small volume.
     covariances = fit.covariances[0, parents, None] * shrinks[:, None, None, None]
@@ -68,8 +76,8 @@ def _insertions(
 
     new = floor.raised(Parameters(shares[:, None], points[:, None], covariances))
     frozen = events._replace(log_background=log_density)
-    thinned = frozen.every(min(1 + len(log_density) // _FIRST_ROUND_EVENTS, 4))
-    rounds = (thinned, _FIRST_ROUND, max(n_trials // 4, 2 * n_new)), (frozen, _SECOND_ROUND, n_new)
+    thinned = subsample(frozen, max(len(log_density) // 4, _FIRST_ROUND_EVENTS), rng)
+    rounds = (thinned, _FIRST_ROUND, max(n_trials // 8, 2 * n_new)), (frozen, _SECOND_ROUND, n_new)
     least_share = form.fewest_events(p) / events.total_weight
     for sample, stopping, n_best in rounds:
         trials = run_em(OneSample(sample), floor, new, stopping)
@@ -82,22 +90,25 @@ def _insertions(
     return new
 
 
-def _trial_rows(
-    events: Events, fit: Parameters, log_density: Floats, n_trials: int, rng: np.random.Generator
+def _unlikely_rows(log_density: Floats, size: int) -> Integers:
+    """Rows among outliers and rare clusters, whose ranks in density grow geometrically from 1."""
+    last = int(_UNLIKELY * len(log_density))
+    rows = log_density.argpartition(last)[: last + 1]
+    ranks = np.rint((last + 1) ** np.linspace(0, 1, size)).astype(np.intp) - 1
+    return rows[log_density[rows].argsort()[ranks]]
+
+
+def _ordinary_rows(
+    events: Events, log_density: Floats, size: int, rng: np.random.Generator
 ) -> Integers:
-    """A quarter are unlikely events, a quarter are even over the components, and the rest any."""
-    last = int(_UNEXPLAINED * len(log_density))
-    unlikely = log_density.argpartition(last)[: last + 1]
-    ranks = np.rint((last + 1) ** np.linspace(0, 1, n_trials // 4)).astype(np.intp) - 1
-    drawn = draw_rows(events, 16 * n_trials, rng)
-    parents = passes.likeliest(Events.plain(events.standardised(drawn)), fit)
-    waits = rng.exponential(size=len(drawn)) * fit.proportions[0, parents]
-    rows = unlikely[log_density[unlikely].argsort()[ranks]], drawn[waits.argsort()[: len(ranks)]]
-    return np.concatenate([*rows, draw_rows(events, n_trials - 2 * len(ranks), rng)])
+    """Rows at all levels of density. The lower levels get more, since small bumps show there."""
+    rows = draw_rows(events, 32 * size, rng)
+    quantiles = ((np.arange(size) + rng.random(size)) / size) ** 2
+    return rows[log_density[rows].argsort()[(quantiles * len(rows)).astype(np.intp)]]
 
 
-def split_starts(points: Floats, fit: Parameters, n_starts: int, form: Form) -> Parameters:
-    """A lone fit with one component more: in each start, a long one is cut across its length.
+def split(points: Floats, fit: Parameters, n_starts: int, form: Form) -> Parameters:
+    """Starts with one component more than `fit`. In each, a long one is cut across its length.
 
     The lengths come from some events, `points`, since only a full covariance would know them.
     """
@@ -118,7 +129,7 @@ def split_starts(points: Floats, fit: Parameters, n_starts: int, form: Form) -> 
 
 
 def merged(fit: Parameters, form: Form, rank: int = 0) -> Parameters:
-    """A lone fit with one component less: the most alike pair, or one of lower `rank`, merges."""
+    """Merge the most alike pair of the first fit's components, or the pair of a later `rank`."""
     shares, means = fit.proportions[0], fit.means[0]
     variances = np.broadcast_to(fit.variances[0], means.shape)
     first, second = np.triu_indices(len(shares), 1)

@@ -9,7 +9,7 @@ from fastpem.em.constraints import Floor
 from fastpem.em.likelihood import OneSample
 from fastpem.em.loop import Stopping, run_em
 from fastpem.kernels.layout import Events, Parameters
-from fastpem.model.forms import Form, full_matrices
+from fastpem.model.forms import Form
 
 _CELL_VARIANCE = 1e-3
 _CELL_FIT = Stopping(max_iter=4, tol=0)
@@ -26,21 +26,21 @@ def single_gaussian(events: Events, form: Form, floor: Floor) -> Parameters:
     return run_em(OneSample(events), floor, start, Stopping(max_iter=2, tol=0)).parameters
 
 
-def clustered_starts(points: Floats, seeds: Floats, form: Form) -> Parameters:
-    """Starts that find groups which differ in place, from `seeds` (starts, K, p).
-
-    They come from a soft k-means: EM with one diagonal covariance, which starts out narrow.
-    """
-    n_starts, n_components, p = seeds.shape
-    even, narrow = np.full((n_starts, n_components), 1 / n_components), np.full(p, _CELL_VARIANCE)
+def k_means_starts(
+    points: Floats, count: int, n_starts: int, form: Form, rng: np.random.Generator
+) -> Parameters:
+    """Starts from a soft k-means, which is EM with one diagonal covariance that begins narrow."""
+    seeds, p = k_means_seeds(points, count, n_starts, rng), points.shape[1]
+    seeds[0] = _principal_seeds(points, count)
+    even, narrow = np.full((n_starts, count), 1 / count), np.full(p, _CELL_VARIANCE)
     cells = Parameters(even, seeds, np.full((n_starts, 1, 1, p), _CELL_VARIANCE))
     cells = run_em(OneSample(Events.plain(points)), Floor(narrow), cells, _CELL_FIT).parameters
     proportions, within = (cells.proportions + 0.1 * even) / 1.1, cells.variances
-    covariances = form.from_variances(within.repeat(n_components, axis=1), proportions)
+    covariances = form.from_variances(within.repeat(count, axis=1), proportions)
     return Parameters(proportions, cells.means, covariances)
 
 
-def spread_seeds(points: Floats, n_seeds: int, n_starts: int, rng: np.random.Generator) -> Floats:
+def k_means_seeds(points: Floats, n_seeds: int, n_starts: int, rng: np.random.Generator) -> Floats:
     """Greedy k-means++: each seed is the best of a few, drawn far from the earlier ones."""
     n_points, each = len(points), np.arange(n_starts)
     draws = rng.random((n_seeds, n_starts, 2 + int(math.log(n_seeds))))
@@ -71,28 +71,8 @@ def principal_axis(offsets: Floats) -> tuple[Floats, Floats]:
     return direction, along
 
 
-def principal_seeds(points: Floats, n_seeds: int) -> Floats:
+def _principal_seeds(points: Floats, n_seeds: int) -> Floats:
     """Seeds along the widest direction. Among many variables, single events are mostly noise."""
     centre = points.mean(axis=0)
     direction, along = principal_axis(points - centre)
     return centre + np.outer(np.linspace(along.min(), along.max(), n_seeds + 2)[1:-1], direction)
-
-
-def concentric_starts(
-    whole: Parameters, n_components: int, n_starts: int, form: Form, rng: np.random.Generator
-) -> Parameters:
-    """Starts that find groups which differ in shape.
-
-    Each component gets the moments of a small random sample from the single Gaussian.
-    """
-    p = whole.means.shape[2]
-    size = 8 if form.diagonal else 2 * p + 2
-    draws = rng.standard_normal((n_starts, n_components, size, p))
-    if form.diagonal:
-        draws *= np.sqrt(whole.covariances)
-        covariances = (whole.covariances + (draws**2).mean(axis=2, keepdims=True)) / 2
-    else:
-        draws = draws @ np.linalg.cholesky(full_matrices(whole)[0, 0]).T
-        covariances = draws.swapaxes(2, 3) @ draws / size
-    proportions = np.full((n_starts, n_components), 1 / n_components)
-    return Parameters(proportions, whole.means + draws.mean(axis=2) / 2, covariances)

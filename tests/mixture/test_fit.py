@@ -8,7 +8,7 @@ from sklearn.mixture import GaussianMixture
 
 import fastpem
 from fastpem import Mixture, fit_mixture
-from fastpem.mixture.starts import spread_seeds
+from fastpem.mixture.starts import k_means_seeds
 from tests import reference
 
 FORMS = ["full", "diag", "tied"]
@@ -197,7 +197,7 @@ def test_bic_finds_the_number_of_components(rng, form):
 
 
 def test_starts_differ(rng, events):
-    assert len(np.unique(np.sort(spread_seeds(events, 6, 8, rng)[:, :, 0]), axis=0)) == 8
+    assert len(np.unique(np.sort(k_means_seeds(events, 6, 8, rng)[:, :, 0]), axis=0)) == 8
 
 
 def test_momentum_reaches_the_optimum_in_fewer_passes(rng):
@@ -249,7 +249,7 @@ def test_many_clusters_in_many_variables_are_all_found(form, p, seed):
 
 
 @pytest.mark.parametrize("n_components", [4, None])
-def test_a_cluster_too_rare_for_the_heats_is_found(rng, n_components):
+def test_a_cluster_too_rare_for_the_small_subsample_is_found(rng, n_components):
     centres = np.array([[0, 0], [5, 0], [0, 5], [7, 7]])
     events = rng.normal(size=(200_000, 2)) + centres.repeat([70_000, 70_000, 59_900, 100], axis=0)
     fit = fit_mixture(events, n_components, rng=0)
