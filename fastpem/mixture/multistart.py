@@ -50,7 +50,7 @@ def find_starts(
 
     # 1. Separated clusters show within a few passes from k-means, and need no further search.
     trials = []
-    for n_starts in (2, 4):
+    for n_starts in (2 + count // 8, 4):  # k-means fails more often with many clusters.
         starts = k_means_starts(points, count, n_starts, small.form, rng)
         trials.append(_ranked(small, starts, _TRIAL_PASSES))
         fits = small.best_first(Solutions.join(trials)) if trials[1:] else trials[0]
