@@ -14,8 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastpem
 from fastpem import Mixture, Penalty, fit_mixture, search
-from fastpem.em import streaming
-from fastpem.events import scoring, tables
+from fastpem.events import scoring, streams, tables
 from fastpem.inference import running
 
 TRUTH = Mixture([0.7, 0.3], [[0, 0], [3, 50]], [np.diag([1, 100]), [[0.5, 2], [2, 30]]])
@@ -38,9 +37,9 @@ def client():
 
 @pytest.fixture
 def all_is_large(monkeypatch):
-    monkeypatch.setattr(streaming, "_VALUES_IN_MEMORY", 0)
-    monkeypatch.setattr(streaming, "_SAMPLED_VALUES", 0)
-    monkeypatch.setattr(streaming, "_FEWEST_SAMPLED", 1000)
+    monkeypatch.setattr(streams, "_VALUES_IN_MEMORY", 0)
+    monkeypatch.setattr(streams, "_SAMPLED_VALUES", 0)
+    monkeypatch.setattr(streams, "_FEWEST_SAMPLED", 1000)
     monkeypatch.setattr(scoring, "_RESULTS_IN_MEMORY", 0)
     monkeypatch.setattr(tables, "_PART_VALUES", 1500)
 
