@@ -10,8 +10,8 @@ from fastpem.em.expected_count import WithRate
 from fastpem.em.likelihood import Windows
 from fastpem.em.loop import Stopping, run_em
 from fastpem.em.shrinkage import constraint_over
-from fastpem.kernels.bumps.deviance import contrast
-from fastpem.kernels.bumps.windows import Gathered, gather_windows, window_sizes
+from fastpem.kernels.bumps.deviance import fit_deviances
+from fastpem.kernels.bumps.windows import WindowEvents, gather_windows, window_sizes
 from fastpem.kernels.em import passes
 from fastpem.kernels.layout import Events
 from fastpem.model.forms import full_matrices
@@ -39,7 +39,7 @@ def fit_bumps(search: BumpSearch, bumps: Bumps, labellings: Labellings) -> Fitte
 
 
 def _fit_in_windows(
-    search: BumpSearch, bumps: Bumps, windows: Gathered, labellings: Labellings
+    search: BumpSearch, bumps: Bumps, windows: WindowEvents, labellings: Labellings
 ) -> FittedBumps:
     """EM fits each bump's shape to the data, and then its amplitude is fitted to the labels."""
     pool, form = search.pool, search.signal_model.bump_form
@@ -63,7 +63,7 @@ def _fit_in_windows(
     shapes = fits._replace(proportions=np.ones((bumps.n_bumps, 1)))
     without_signal = np.array([log_model[first:end].sum() for first, end in data])
 
-    deviances, moments = contrast(
+    deviances, moments = fit_deviances(
         windows,
         passes.log_density(events, shapes, everything),
         log_model,

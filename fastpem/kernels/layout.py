@@ -43,14 +43,6 @@ class Events(NamedTuple):
             columns=self.columns[columns], centre=self.centre[columns], scale=self.scale[columns]
         )
 
-    def every(self, step: int) -> "Events":
-        """Every `step`-th event."""
-        values, weights, log_background = (
-            np.ascontiguousarray(array[::step])
-            for array in (self.values, self.weights, self.log_background)
-        )
-        return self._replace(values=values, weights=weights, log_background=log_background)
-
     def standardised(self, rows: Integers | slice) -> Floats:
         """A copy of some rows, as a pass sees them."""
         values = self.values[rows] if isinstance(rows, slice) else self.values.take(rows, axis=0)

@@ -65,7 +65,7 @@ def _insertions(
     unlikely = _unlikely_rows(log_density, n_unlikely)
     ordinary = _ordinary_rows(events, log_density, n_trials - n_unlikely, rng)
     points = events.standardised(np.append(unlikely, ordinary))
-    parents = passes.likeliest(Events.plain(points), fit)
+    parents = passes.likeliest_component(Events.plain(points), fit)
     # In many variables an ordinary event is far from all others, and a trial would keep only it.
     pull = 1 - math.sqrt(min(1.0, _FARTHEST_SQUARE / p))
     points[n_unlikely:] += pull * (fit.means[0, parents] - points)[n_unlikely:]
@@ -112,7 +112,7 @@ def split(points: Floats, fit: Parameters, n_starts: int, form: Form) -> Paramet
 
     The lengths come from some events, `points`, since only a full covariance would know them.
     """
-    labels, n_components = passes.likeliest(Events.plain(points), fit), fit.means.shape[1]
+    labels, n_components = passes.likeliest_component(Events.plain(points), fit), fit.means.shape[1]
     axes = np.zeros(fit.means.shape[1:])
     for k in np.flatnonzero(np.bincount(labels) > 1):
         direction, along = principal_axis(points[labels == k] - fit.means[0, k])

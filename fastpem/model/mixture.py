@@ -133,7 +133,7 @@ class Mixture:
         return passes.responsibilities(*self._factors[0].bind(values))
 
     def _likeliest(self, values: Floats) -> Integers:
-        return passes.likeliest(*self._factors[0].bind(values))
+        return passes.likeliest_component(*self._factors[0].bind(values))
 
     @cached_property
     def _roots(self) -> Floats:

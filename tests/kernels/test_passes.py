@@ -147,7 +147,7 @@ def test_scores_match_reference(rng, form, frozen, n_events, p):
     assert_allclose(passes.log_density(events, fit), logsumexp(terms, axis=1), rtol=1e-11)
     expected = events.weights[:, None] * softmax(terms, axis=1)[:, :4]
     assert_allclose(passes.responsibilities(events, fit), expected, rtol=1e-9, atol=1e-100)
-    assert_array_equal(passes.likeliest(events, fit), terms.argmax(axis=1))
+    assert_array_equal(passes.likeliest_component(events, fit), terms.argmax(axis=1))
 
 
 def test_strided_and_read_only_arrays_need_no_other_build(rng):

@@ -7,9 +7,9 @@ from scipy.optimize import minimize
 from scipy.stats import binom
 
 from fastpem.kernels.bumps.cuts import add_cuts
-from fastpem.kernels.bumps.deviance import contrast
+from fastpem.kernels.bumps.deviance import fit_deviances
 from fastpem.kernels.bumps.scan import Grid, best_boxes
-from fastpem.kernels.bumps.windows import Gathered, gather_windows, window_sizes
+from fastpem.kernels.bumps.windows import WindowEvents, gather_windows, window_sizes
 
 
 @pytest.mark.parametrize("n", [11, 64, 4096, 5003])
@@ -76,8 +76,8 @@ def test_contrast_is_the_likelihood_ratio_of_the_labels(rng, over_model, factor)
 
     expected = 2 * (cost([-np.inf, 0]) - minimize(cost, [-2, 0]).fun)
     rows = np.argsort(~labels, kind="stable")
-    window = Gathered(np.array([[0, labels.sum(), len(x)]]), rows, x[rows, None])
-    found = contrast(
+    window = WindowEvents(np.array([[0, labels.sum(), len(x)]]), rows, x[rows, None])
+    found = fit_deviances(
         window,
         log_ratio[rows],
         np.zeros(len(x)),

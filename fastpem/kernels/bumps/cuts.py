@@ -28,8 +28,8 @@ class _Pool(NamedTuple):
     classes: Integers  # (events, p)
     spans: Integers  # (spans, 2): the first and the end class that a cut keeps
     chances: Floats  # (events,): of being data without a signal
-    labels: Flags  # (splits, events)
-    splits: Integers  # (seeds,): the row of `labels` for each seed
+    labels: Flags  # (labellings, events)
+    labelling: Integers  # (seeds,): the row of `labels` for each seed
 
 
 class Cuts(NamedTuple):
@@ -98,7 +98,7 @@ def _cut_seed(
     members, choices = scratch[: list_members(seeds, seed, scratch)], out.choices[seed]
     classes, spans, sides = pool.classes, pool.spans, seeds.variables[seed]
     for depth in range(len(choices)):
-        _tally(members, pool.labels[pool.splits[seed]], pool.chances, classes, sums)
+        _tally(members, pool.labels[pool.labelling[seed]], pool.chances, classes, sums)
         merit, excess, chosen, span = _best_cut(sums, spans, sides, choices[:depth])
         if chosen < 0:
             break
@@ -113,7 +113,7 @@ def _cut_seed(
 
 @ParallelKernel
 def _cut(n_threads: int, seeds: Boxes, pool: _Pool, out: Cuts) -> None:
-    n_seeds, (n_events, p) = len(pool.splits), pool.classes.shape
+    n_seeds, (n_events, p) = len(pool.labelling), pool.classes.shape
     n_threads = threads_for(n_threads, n_seeds, float(n_seeds * n_events))
     scratch = scratch_for_members(n_threads, seeds)
     sums = np.empty((n_threads, p + 2, pool.spans[-1, 1] + 1, 4))  # With a gap between threads.
@@ -133,7 +133,7 @@ def add_cuts(
     spans: Integers,
     chances: Floats,
     labels: Flags,
-    splits: Integers,
+    labelling: Integers,
     variables: Integers,
     limits: Integers,
     depth: int,
@@ -143,8 +143,8 @@ def add_cuts(
     A cut keeps one of the `spans` (first, end) of a variable's `classes` (events, p). The last
     span ends with the last class.
     """
-    shape = (len(splits), depth)
+    shape = (len(labelling), depth)
     cuts = Cuts(np.full(shape, -np.inf), np.zeros(shape), np.zeros((*shape, 2), dtype=np.int64))
-    pool = _Pool(classes, spans, chances, labels, splits)
+    pool = _Pool(classes, spans, chances, labels, labelling)
     _cut(Boxes(cells, variables, limits), pool, out=(cuts,))
     return cuts

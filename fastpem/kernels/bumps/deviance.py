@@ -12,7 +12,7 @@ import numpy as np
 from numba import get_thread_id, prange
 
 from fastpem.arrays import Floats, Integers
-from fastpem.kernels.bumps.windows import Gathered
+from fastpem.kernels.bumps.windows import WindowEvents
 from fastpem.kernels.compiler.elementary import NEAR_UNDERFLOW, exp, log
 from fastpem.kernels.compiler.jit import helper, inlined
 from fastpem.kernels.compiler.lanes import LANES, Vector, fill, fma, load, load_some, store, total
@@ -182,7 +182,7 @@ def _sum_moments(weights: Floats, rows: Integers, scores: Floats, sums: Floats) 
 
 
 @helper
-def _load_window(windows: Gathered, index: int, inputs: _Inputs, window: Floats) -> int:
+def _load_window(windows: WindowEvents, index: int, inputs: _Inputs, window: Floats) -> int:
     """Returns the number of events, rounded up to whole vectors."""
     first, end_of_data, end = windows.bounds[index]
     rows, odds = windows.rows[first:end], inputs.odds
@@ -202,7 +202,7 @@ def _load_window(windows: Gathered, index: int, inputs: _Inputs, window: Floats)
 
 @helper
 def _fit_window(
-    windows: Gathered, index: int, inputs: _Inputs, scratch: Floats, out: Deviances
+    windows: WindowEvents, index: int, inputs: _Inputs, scratch: Floats, out: Deviances
 ) -> None:
     window, chosen = scratch[:_N_ROWS], scratch[_N_ROWS].view(np.int64)
     size = _load_window(windows, index, inputs, window)
@@ -218,7 +218,7 @@ def _fit_window(
 
 
 @ParallelKernel
-def _fit_windows(n_threads: int, windows: Gathered, inputs: _Inputs, out: Deviances) -> None:
+def _fit_windows(n_threads: int, windows: WindowEvents, inputs: _Inputs, out: Deviances) -> None:
     n_windows, longest = len(windows.bounds), 0
     for index in range(n_windows):
         longest = max(longest, windows.bounds[index, 2] - windows.bounds[index, 0])
@@ -232,8 +232,8 @@ def _fit_windows(n_threads: int, windows: Gathered, inputs: _Inputs, out: Devian
             _fit_window(windows, index, inputs, scratch[0], out)
 
 
-def contrast(
-    windows: Gathered,
+def fit_deviances(
+    windows: WindowEvents,
     log_bump: Floats,
     log_background: Floats,
     odds: Floats,

@@ -134,7 +134,7 @@ def _write_merits(
 
 
 @allocating
-def _scan_split(
+def _scan_labelling(
     grid: Grid, is_data: Flags, scale: float, narrowness_cost: float, best: Floats
 ) -> None:
     optimise_for_size()
@@ -160,26 +160,30 @@ def _scan_split(
 def _scan(
     n_threads: int, grid: Grid, labels: Flags, scales: Floats, narrowness_cost: float, best: Floats
 ) -> None:
-    n_splits, n_finished = len(labels), 0
+    n_labellings, n_finished = len(labels), 0
     per_view = labels.shape[1] + 10.0 * len(grid.row_spans) * len(grid.column_spans)
-    if threads_for(n_threads, n_splits, n_splits * len(grid.views) * per_view) > 1:
-        for split in prange(n_splits):
-            _scan_split(grid, labels[split], scales[split], narrowness_cost, best[split])
+    if threads_for(n_threads, n_labellings, n_labellings * len(grid.views) * per_view) > 1:
+        for labelling in prange(n_labellings):
+            _scan_labelling(
+                grid, labels[labelling], scales[labelling], narrowness_cost, best[labelling]
+            )
             n_finished += 1
-        check_finished(n_finished, n_splits)
+        check_finished(n_finished, n_labellings)
     else:
-        for split in range(n_splits):
-            _scan_split(grid, labels[split], scales[split], narrowness_cost, best[split])
+        for labelling in range(n_labellings):
+            _scan_labelling(
+                grid, labels[labelling], scales[labelling], narrowness_cost, best[labelling]
+            )
 
 
 def best_boxes(
     grid: Grid, labels: Flags, scales: Floats, n_boxes: int, narrowness_cost: float
 ) -> Floats:
-    """The best distinct boxes of each view, for each split of the events into data and the rest.
+    """The best distinct boxes of each view, for each labelling of the pool.
 
-    `labels` is (splits, events), and `scales` multiplies each split's expectation. The result is
-    (splits, views, n_boxes, 6): a merit, which is minus infinity where there is no such box, the
-    excess, and the first and end cell along the rows and along the columns.
+    `labels` is (labellings, events), and `scales` multiplies each labelling's expectation.
+    The result is (labellings, views, n_boxes, 6): a merit, which is minus infinity where there is
+    no such box, the excess, and the first and end cell along the rows and along the columns.
     """
     best = np.full((len(labels), len(grid.views), n_boxes, 6), -np.inf)
     _scan(grid, labels, scales, float(narrowness_cost), out=(best,))

@@ -22,7 +22,7 @@ class Boxes(NamedTuple):
     limits: Integers  # (boxes, d, 2): the first and the last cell
 
 
-class Gathered(NamedTuple):
+class WindowEvents(NamedTuple):
     """Each window's events, one window after another, with the data first in each."""
 
     bounds: Integers  # (windows, 3): the first place, the end of the data, the end
@@ -83,7 +83,7 @@ def _count_members(boxes: Boxes, sizes: Integers) -> None:
 
 @helper
 def _gather_window(
-    boxes: Boxes, window: int, scores: Floats, is_data: Flags, scratch: Integers, out: Gathered
+    boxes: Boxes, window: int, scores: Floats, is_data: Flags, scratch: Integers, out: WindowEvents
 ) -> None:
     optimise_for_size()  # Vectorised, its loops would use slow gathers.
     members, variables = scratch[: list_members(boxes, window, scratch)], boxes.variables[window]
@@ -106,19 +106,24 @@ def _gather_window(
 
 @ParallelKernel
 def _gather(
-    n_threads: int, boxes: Boxes, scores: Floats, labels: Flags, splits: Integers, out: Gathered
+    n_threads: int,
+    boxes: Boxes,
+    scores: Floats,
+    labels: Flags,
+    labelling: Integers,
+    out: WindowEvents,
 ) -> None:
     work = boxes.variables.size * boxes.cells.shape[1] / 8 + 20 * len(out.rows)
-    n_threads = threads_for(n_threads, len(splits), work)
+    n_threads = threads_for(n_threads, len(labelling), work)
     scratch = scratch_for_members(n_threads, boxes)
     if n_threads > 1:
-        for box in prange(len(splits)):
+        for box in prange(len(labelling)):
             _gather_window(
-                boxes, signed(box), scores, labels[splits[box]], scratch[get_thread_id()], out
+                boxes, signed(box), scores, labels[labelling[box]], scratch[get_thread_id()], out
             )
     else:
-        for box in range(len(splits)):
-            _gather_window(boxes, box, scores, labels[splits[box]], scratch[0], out)
+        for box in range(len(labelling)):
+            _gather_window(boxes, box, scores, labels[labelling[box]], scratch[0], out)
 
 
 def window_sizes(cells: Integers, variables: Integers, limits: Integers) -> Integers:
@@ -138,12 +143,12 @@ def gather_windows(
     sizes: Integers,
     scores: Floats,
     labels: Flags,
-    splits: Integers,
-) -> Gathered:
-    """The events of windows with known `sizes`. In window w, `labels[splits[w]]` are the data."""
+    labelling: Integers,
+) -> WindowEvents:
+    """The events of windows of known `sizes`. Window w has the labels `labels[labelling[w]]`."""
     ends = sizes.cumsum()
     bounds, n_places = np.column_stack([ends - sizes, ends - sizes, ends]), int(ends[-1])
     values = np.empty((n_places, variables.shape[1]))
-    gathered = Gathered(bounds, np.empty(n_places, dtype=np.int64), values)
-    _gather(Boxes(cells, variables, limits), scores, labels, splits, out=(gathered,))
+    gathered = WindowEvents(bounds, np.empty(n_places, dtype=np.int64), values)
+    _gather(Boxes(cells, variables, limits), scores, labels, labelling, out=(gathered,))
     return gathered

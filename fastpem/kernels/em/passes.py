@@ -128,7 +128,7 @@ def _likeliest(n_threads: int, events: Events, parameters: Parameters, out: Inte
             _block_likeliest(events, factors, blocks[block], scratch[0], out)
 
 
-def likeliest(events: Events, parameters: Parameters) -> Integers:
+def likeliest_component(events: Events, parameters: Parameters) -> Integers:
     """Each event's likeliest component of a lone fit."""
     result = np.empty(len(events.values), dtype=np.intp)
     _likeliest(events, parameters, out=(result,))
@@ -215,10 +215,3 @@ def sufficient_statistics(
 def log_likelihood(events: Events, parameters: Parameters, ranges: Integers = ALL_ROWS) -> Floats:
     """Each fit's weighted sum of log-densities."""
     return sum_statistics(events, parameters, ranges, False).log_likelihood
-
-
-@helper
-def event_cycles(n_components: int, n_matrices: int, n_rows: int, p: int) -> float:
-    """Roughly what a pass spends on one event, given the shape of a fit's covariances."""
-    is_full = n_rows > 1 and n_matrices == n_components
-    return n_components * (12.0 + p * (not is_full)) + (n_rows > 1) * n_matrices * p * p / 4
