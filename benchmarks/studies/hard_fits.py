@@ -185,9 +185,10 @@ def main():
     changes = ("better", "worse", "median change", "time ratio") if earlier else ()
     print_row("problem", "mean BIC", "CPU ms", *changes)
     results = {}
+    for name in ("overlapping", "poster, auto"):  # The first fits compile or load the kernels.
+        experiment(name, 0)
     for name in PROBLEMS:
         if not options.words or any(word in name for word in options.words):
-            experiment(name, seeds[0])  # The first fit may compile kernels.
             found = results[name] = np.array([experiment(name, seed) for seed in seeds])
             changes = comparison(found, np.array(earlier[name])) if earlier else ()
             print_row(

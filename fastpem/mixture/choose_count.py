@@ -10,7 +10,7 @@ import numpy as np
 from fastpem.arrays import Integers
 from fastpem.em.loop import Stopping
 from fastpem.kernels.layout import Events, Parameters
-from fastpem.mixture.multistart import best_start, find_starts, relocated
+from fastpem.mixture.multistart import best_start, find_starts
 from fastpem.mixture.penalty_path import fit_at, fit_path
 from fastpem.mixture.problem import NO_PENALTY, Candidate, Model, Problem
 from fastpem.mixture.split_and_merge import inserted
@@ -100,10 +100,6 @@ def fit_counts(
         n_worse = 0 if _best_count(models) == count else n_worse + 1
         if counts is None and n_worse == _PATIENCE:
             break
-
-    if not (penalty or density_only) and _best_count(models) > 1:
-        start = relocated(subsamples, marginal(best_model(models).parameters, kept), rng)
-        models = _with_model(problem, models, start, kept)
     return models
 
 

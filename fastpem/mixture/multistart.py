@@ -15,7 +15,7 @@ from fastpem.kernels.em import passes
 from fastpem.kernels.layout import Events, Parameters
 from fastpem.mixture.problem import Problem
 from fastpem.mixture.split_and_merge import inserted, merged, split
-from fastpem.mixture.starts import k_means_starts, single_gaussian, unit_gaussian
+from fastpem.mixture.starts import concentric_starts, k_means_starts, single_gaussian, unit_gaussian
 from fastpem.mixture.subsamples import Subsamples
 
 _TRIAL_PASSES, _SHORT_PASSES = 6, 20
@@ -50,7 +50,7 @@ def find_starts(
 
     # 1. Separated clusters show within a few passes from k-means, and need no further search.
     trials = []
-    for n_starts in (2 + count // 8, 4):  # k-means fails more often with many clusters.
+    for n_starts in (2 if count <= 4 else 4, 4):  # k-means fails more often with many clusters.
         starts = k_means_starts(points, count, n_starts, small.form, rng)
         trials.append(_ranked(small, starts, _TRIAL_PASSES))
         fits = small.best_first(Solutions.join(trials)) if trials[1:] else trials[0]
@@ -60,8 +60,12 @@ def find_starts(
             break
 
     # 2. More starts join them for a short run on the small subsample.
-    n_starts = 4 if previous is not None else subsamples.n_starts(count)
-    more = [fits.parameters, k_means_starts(points, count, n_starts, small.form, rng)]
+    n_starts = subsamples.n_starts(count, 24 if previous is None else 8)
+    more = [fits.parameters, k_means_starts(points, count, n_starts // 2, small.form, rng)]
+    second_kind = k_means_starts if small.form.shared else concentric_starts
+    more.append(
+        Floor(small.floors).raised(second_kind(points, count, n_starts // 2, small.form, rng))
+    )
     if previous is not None:
         more.append(split(points, previous, 2, small.form))
     fits = _ranked(small, Parameters.join(more), _SHORT_PASSES // (1 if previous is None else 2))
@@ -79,10 +83,10 @@ def find_starts(
     are_few = medium.size < 20 * count * small.form.fewest_events(points.shape[1])
     if previous is not None or (are_few and gaps[0] < _SAME_OPTIMUM):
         return fits.parameters
-    return relocated(subsamples, fits.parameters.take([0]), rng)
+    return _relocated(subsamples, fits.parameters.take([0]), rng)
 
 
-def relocated(subsamples: Subsamples, fit: Parameters, rng: np.random.Generator) -> Parameters:
+def _relocated(subsamples: Subsamples, fit: Parameters, rng: np.random.Generator) -> Parameters:
     """Look for a better optimum with the same number of components.
 
     k-means misses small components, and spends two on one cluster. So the most alike pair merges

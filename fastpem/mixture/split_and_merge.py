@@ -63,7 +63,7 @@ def _insertions(
     n_trials, p = max(_INSERTION_TRIALS, 4 * n_new), fit.means.shape[2]
     log_density, n_unlikely = passes.log_density(events, fit), n_trials // 4
     unlikely = _unlikely_rows(log_density, n_unlikely)
-    ordinary = _ordinary_rows(events, log_density, n_trials - n_unlikely, rng)
+    ordinary = _ordinary_rows(events, fit, n_trials - n_unlikely, rng)
     points = events.standardised(np.append(unlikely, ordinary))
     parents = passes.likeliest_component(Events.plain(points), fit)
     # In many variables an ordinary event is far from all others, and a trial would keep only it.
@@ -77,7 +77,7 @@ def _insertions(
     new = floor.raised(Parameters(shares[:, None], points[:, None], covariances))
     frozen = events._replace(log_background=log_density)
     thinned = subsample(frozen, max(len(log_density) // 4, _FIRST_ROUND_EVENTS), rng)
-    rounds = (thinned, _FIRST_ROUND, max(n_trials // 8, 2 * n_new)), (frozen, _SECOND_ROUND, n_new)
+    rounds = (thinned, _FIRST_ROUND, max(n_trials // 4, 2 * n_new)), (frozen, _SECOND_ROUND, n_new)
     least_share = form.fewest_events(p) / events.total_weight
     for sample, stopping, n_best in rounds:
         trials = run_em(OneSample(sample), floor, new, stopping)
@@ -99,12 +99,13 @@ def _unlikely_rows(log_density: Floats, size: int) -> Integers:
 
 
 def _ordinary_rows(
-    events: Events, log_density: Floats, size: int, rng: np.random.Generator
+    events: Events, fit: Parameters, size: int, rng: np.random.Generator
 ) -> Integers:
-    """Rows at all levels of density. The lower levels get more, since small bumps show there."""
-    rows = draw_rows(events, 32 * size, rng)
-    quantiles = ((np.arange(size) + rng.random(size)) / size) ** 2
-    return rows[log_density[rows].argsort()[(quantiles * len(rows)).astype(np.intp)]]
+    """A third of these rows are spread evenly over the components, however small those are."""
+    drawn = draw_rows(events, 16 * size, rng)
+    parents = passes.likeliest_component(Events.plain(events.standardised(drawn)), fit)
+    waits = rng.exponential(size=len(drawn)) * fit.proportions[0, parents]
+    return np.append(drawn[waits.argsort()[: size // 3]], draw_rows(events, size - size // 3, rng))
 
 
 def split(points: Floats, fit: Parameters, n_starts: int, form: Form) -> Parameters:

@@ -31,7 +31,8 @@ def k_means_starts(
 ) -> Parameters:
     """Starts from a soft k-means, which is EM with one diagonal covariance that begins narrow."""
     seeds, p = k_means_seeds(points, count, n_starts, rng), points.shape[1]
-    seeds[0] = _principal_seeds(points, count)
+    if n_starts > 2:  # Two starts are a check of each other, and so must be of one kind.
+        seeds[-1] = _principal_seeds(points, count)
     even, narrow = np.full((n_starts, count), 1 / count), np.full(p, _CELL_VARIANCE)
     cells = Parameters(even, seeds, np.full((n_starts, 1, 1, p), _CELL_VARIANCE))
     cells = run_em(OneSample(Events.plain(points)), Floor(narrow), cells, _CELL_FIT).parameters
@@ -59,6 +60,25 @@ def k_means_seeds(points: Floats, n_seeds: int, n_starts: int, rng: np.random.Ge
         choices = nearest.sum(axis=2).argmin(axis=1)
         seeds[:, index], distances = trials[each, choices], nearest[each, choices]
     return points[seeds]
+
+
+def concentric_starts(
+    points: Floats, count: int, n_starts: int, form: Form, rng: np.random.Generator
+) -> Parameters:
+    """Starts for groups that differ in shape, which k-means cannot see.
+
+    Each component has the moments of a few draws from one Gaussian that covers the `points`.
+    """
+    centre, p = points.mean(axis=0), points.shape[1]
+    size = 8 if form.diagonal else 2 * p + 2
+    _, lengths, axes = np.linalg.svd((points - centre) / math.sqrt(len(points)), False)
+    draws = rng.standard_normal((n_starts, count, size, len(axes))) * lengths @ axes
+    if form.diagonal:
+        covariances = (points.var(axis=0) + (draws**2).mean(axis=2, keepdims=True)) / 2
+    else:
+        covariances = draws.swapaxes(2, 3) @ draws / size
+    proportions = np.full((n_starts, count), 1 / count)
+    return Parameters(proportions, centre + draws.mean(axis=2) / 2, covariances)
 
 
 def principal_axis(offsets: Floats) -> tuple[Floats, Floats]:

@@ -49,10 +49,10 @@ class Subsamples:
         size = min(n_events, max(_LARGE_VALUES / len(self._events.columns), n_events / 16))
         return self._of_size(max(size, 2 * self._small_size(count)))
 
-    def n_starts(self, count: int) -> int:
-        """Three for each component, but fewer if they would read more than a large subsample."""
+    def n_starts(self, count: int, most: int) -> int:
+        """The `most`, but fewer if they would read more than a large subsample."""
         n_values = len(self.small(count).events.values) * len(self._events.columns)
-        return int(np.clip(min(3 * count, _LARGE_VALUES // n_values), 4, 16))
+        return int(np.clip(_LARGE_VALUES // (n_values * count // 2), 6, most))
 
     def _small_size(self, count: int) -> float:
         return 10 * max(count * self.problem.form.fewest_events(len(self._events.columns)), 200)
