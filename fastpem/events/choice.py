@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastpem.events.columns import Variable, listed
-from fastpem.events.tables import FileTable, Table, computed
+from fastpem.events.tables import FileTable, Table
 
 _IDENTIFIER = re.compile(
     r"(?i)(run|event|evt|entry|row|index|id|lumi(nosity)?[_ ]?(block|section)?|ls|dsid|"
@@ -24,7 +24,7 @@ def require_unweighted(data: Table, weight_column: Variable | None) -> None:
     """Prescales or other weights of the data must not be passed over in silence."""
     if weight_column not in data.names or not data.is_numeric(weight_column):
         return
-    parts = (computed(part).opened([weight_column]) for part in data.parts([weight_column]))
+    parts = (part.opened([weight_column]) for part in data.parts([weight_column]))
     cells = np.ma.concatenate([part.raw_column(weight_column) for part in parts])
     column = np.ma.masked_invalid(cells.astype(float)).compressed()  # The data's may be blank.
     if len(column) and column.min() != column.max():

@@ -15,14 +15,7 @@ import numpy as np
 from fastpem.arrays import Floats
 from fastpem.events.columns import Variable, as_numbers, flat_array
 from fastpem.events.files import read_ahead
-from fastpem.events.tables import (
-    DaskTable,
-    FileTable,
-    Part,
-    Table,
-    computed,
-    is_dask,
-)
+from fastpem.events.tables import DaskTable, FileTable, Part, Table, is_dask
 from fastpem.extras import require
 from fastpem.kernels.compiler.threads import one_thread
 
@@ -73,7 +66,7 @@ class Chunks:
             if part.n_rows
         ]
         self._client = _client_for(table, executor)
-        self._is_lazy = table.is_lazy
+        self.is_remote, self._is_lazy = self._client is not None, table.is_lazy
         self._kept: list[Any] | None = None
 
     def map(
@@ -83,8 +76,8 @@ class Chunks:
         recipes = [r._replace(variables=()) if weights_only else r for r in self._recipes]
         if self._client is not None:
             chunks = self._kept or self._on_cluster(recipes)
-            call = _Call(function, arguments)
-            futures = self._client.map(call, chunks, pure=False)
+            # The partial hides the arguments from Dask, which would search them for tasks.
+            futures = self._client.map(partial(_serially, function, arguments), chunks, pure=False)
             for start in range(0, len(futures), _GATHERED_AT_ONCE):
                 yield from self._client.gather(futures[start : start + _GATHERED_AT_ONCE])
         else:
@@ -99,10 +92,6 @@ class Chunks:
             rows = slice(chunk.first_row, chunk.first_row + len(chunk.values))
             values[rows], weights[:, rows] = chunk.values, chunk.weights
         return Chunk(values, weights, 0)
-
-    @property
-    def is_remote(self) -> bool:
-        return self._client is not None
 
     def keep(self) -> None:
         """Prepare the chunks once, for many passes: on the workers, or in a temporary file."""
@@ -171,15 +160,9 @@ def sending_events() -> Iterator[None]:
         yield
 
 
-class _Call:
-    """Hides the arguments from Dask, which would search them for tasks."""
-
-    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        self._function, self._arguments = function, arguments
-
-    def __call__(self, chunk: Chunk) -> Any:
-        with one_thread():
-            return self._function(chunk, *self._arguments)
+def _serially(function: Callable[..., Result], arguments: tuple[Any, ...], chunk: Chunk) -> Result:
+    with one_thread():
+        return function(chunk, *arguments)
 
 
 def _columns(weightings: Sequence[Weighting]) -> list[str]:
@@ -206,7 +189,7 @@ def _cut(weighting: Weighting, starts: list[int], role: str) -> list[Weighting]:
 def _load(recipe: _Recipe) -> Chunk:
     part, variables, weightings, first_row = recipe
     if names := list(dict.fromkeys([*variables, *_columns(weightings)])):
-        table = computed(part).opened(names)
+        table = part.opened(names)
     weights = np.empty((len(weightings), part.n_rows))
     for row, (given, what) in zip(weights, weightings, strict=True):
         is_column = isinstance(given, str)
@@ -223,14 +206,10 @@ def _stored(array: Floats, file: Any) -> Callable[[Floats], Floats]:
         return lambda numbers: array
     start, size, shape = file.tell() // array.itemsize, array.size, array.shape
     file.write(array.data)
-    return partial(_rows_at, start, size, shape)
+    return lambda numbers: np.asarray(numbers[start : start + size]).reshape(shape)
 
 
 def _is_mapped(array: Any) -> bool:
     while isinstance(array, np.ndarray):
         array = array.base
     return isinstance(array, mmap.mmap)
-
-
-def _rows_at(start: int, size: int, shape: tuple[int, ...], numbers: Floats) -> Floats:
-    return np.asarray(numbers[start : start + size]).reshape(shape)

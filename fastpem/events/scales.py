@@ -64,8 +64,9 @@ def mean_and_deviation(sample: Sample, stream: Stream | None = None) -> tuple[Fl
 
     def moment(origin: Floats, power: int) -> Floats:
         if stream is None:
-            return _power_sums(sample.values, sample.weights, origin, power) / sample.effective_size
-        sums = list(stream.chunks.map(_chunk_power_sums, origin, power))
+            whole = Chunk(sample.values, sample.weights, 0)
+            return _power_sums(whole, origin, power) / sample.effective_size
+        sums = list(stream.chunks.map(_power_sums, origin, power))
         return np.sum(sums, axis=0) * stream.unit / sample.origin.effective_size
 
     mean = sample.values[0] + moment(sample.values[0], 1)
@@ -80,17 +81,14 @@ def mean_and_deviation(sample: Sample, stream: Stream | None = None) -> tuple[Fl
     return mean, np.sqrt(variances)
 
 
-def _power_sums(values: Floats, weights: Floats, origin: Floats, power: int) -> Floats:
+def _power_sums(chunk: Chunk, origin: Floats, power: int) -> Floats:
+    values, weights = chunk.values, weights_of(chunk)
     total, step = np.zeros(len(origin)), max(1, _CHUNK // len(origin))
     for start in range(0, len(values), step):
         terms = (values[start : start + step] - origin) ** power
         shares = weights[start : start + step] if len(weights) else np.ones(len(terms))
         total += np.einsum("n,np->p", shares, terms)
     return total
-
-
-def _chunk_power_sums(chunk: Chunk, origin: Floats, power: int) -> Floats:
-    return _power_sums(chunk.values, weights_of(chunk), origin, power)
 
 
 def _require_variation(scale: float, name: Variable) -> None:

@@ -37,6 +37,8 @@ class Part(NamedTuple):
         source = self.source
         if isinstance(source, Piece):
             source = dict(zip(names, source.read(names), strict=True))
+        elif is_dask(source):
+            source = source.compute()
         return MemoryTable(source, self.role, self.first_row)
 
 
@@ -75,7 +77,7 @@ class Table:
         """The events as (n, p), checked."""
         parts = self.parts(names)
         values, end = np.empty((sum(part.n_rows for part in parts), len(names))), 0
-        for rows in read_ahead(lambda part: computed(part).opened(names).matrix(names), parts):
+        for rows in read_ahead(lambda part: part.opened(names).matrix(names), parts):
             values[end : end + len(rows)] = rows
             end += len(rows)
         return values
@@ -279,10 +281,6 @@ def _is_table(thing: object) -> bool:
 
 def is_dask(thing: object) -> bool:
     return type(thing).__module__.startswith("dask") and hasattr(thing, "compute")
-
-
-def computed(part: Part) -> Part:
-    return part._replace(source=part.source.compute()) if is_dask(part.source) else part
 
 
 def _column_names(events: EventsLike) -> Sequence[Variable] | None:

@@ -1,6 +1,7 @@
 """Parquet, folders of its parts, and Feather, through PyArrow."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,12 @@ Partition = tuple[tuple[str, Any], ...]  # The columns that folders named `key=v
 
 
 class ParquetReader:
-    def __init__(self, source: Source, partition: Partition) -> None:
+    def __init__(self, source: Source, partition: Partition, stack: ExitStack) -> None:
         parquet = require("pyarrow.parquet", "parquet", "Reading a Parquet file")
         self._file = parquet.ParquetFile(
             source, memory_map=True, pre_buffer=False, page_checksum_verification=True
         )
+        stack.callback(self._file.close)
         stored, metadata = _names(self._file.schema_arrow), self._file.metadata
         self._constants: dict[Variable, Any] = {k: v for k, v in partition if k not in stored}
         self.names: Sequence[Variable] = [*stored, *self._constants]
@@ -38,14 +40,12 @@ class ParquetReader:
             else:
                 yield flat_array(table.column(name))
 
-    def close(self) -> None:
-        self._file.close()
-
 
 class FeatherReader:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, stack: ExitStack) -> None:
         self._arrow = require("pyarrow", "parquet", "Reading a Feather file")
         self._source = self._arrow.memory_map(str(source)) if isinstance(source, Path) else source
+        stack.callback(self._source.close)
         self._schema = self._opened([]).schema
         self.names: Sequence[Variable] = _names(self._schema)
         first = self._opened([0])  # Only a batch that has been unpacked tells its length.
@@ -61,9 +61,6 @@ class FeatherReader:
             self._arrow.Table.from_batches(map(file.get_batch, indices), file.schema)
         )
         return (flat_array(table.column(name)) for name in names)
-
-    def close(self) -> None:
-        self._source.close()
 
     def _opened(self, fields: list[int]) -> Any:
         options = self._arrow.ipc.IpcReadOptions(included_fields=fields, use_threads=False)

@@ -14,7 +14,7 @@ PIECE_ROWS = 2**20  # Files are read in pieces of about this many rows, where th
 
 
 class Reader(Protocol):
-    """An open file. A file without names has the positions of its columns in their place."""
+    """A file, open until its `ExitStack` ends. Columns without names go by their positions."""
 
     names: Sequence[Variable]
 
@@ -24,8 +24,6 @@ class Reader(Protocol):
 
     def read(self, names: Sequence[Variable], piece: int) -> Iterable[np.ndarray]:
         """Columns as the file holds them: a jagged one is an array of arrays, or not flat."""
-
-    def close(self) -> None: ...
 
 
 def chosen_tree(trees: list[str], tree: str | None) -> str:

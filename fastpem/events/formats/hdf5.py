@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,13 @@ _Column = tuple[Any, Any]  # A dataset, and the index that takes the column from
 
 
 class Hdf5Reader:
-    def __init__(self, source: Source, tree: str | None) -> None:
+    def __init__(self, source: Source, tree: str | None, stack: ExitStack) -> None:
         h5py = require("h5py", "hdf5", "Reading an HDF5 file")
         require("hdf5plugin", "hdf5", "Reading an HDF5 file")  # It gives h5py Blosc and Zstandard.
-        self._file = h5py.File(source, "r")
-        try:
-            if tree is None or tree not in self._file:
-                tree = chosen_tree(list(dict.fromkeys(_tables(self._file))), tree)
-            self._columns = _columns(self._file[tree])
-        except Exception:
-            self.close()
-            raise
+        file = stack.enter_context(h5py.File(source, "r"))
+        if tree is None or tree not in file:
+            tree = chosen_tree(list(dict.fromkeys(_tables(file))), tree)
+        self._columns = _columns(file[tree])
         self.names: Sequence[Variable] = list(self._columns)
         lengths = Counter(len(dataset) for dataset, _ in self._columns.values())
         n_rows = max(lengths, key=lambda n: (lengths[n], n), default=0)
@@ -40,9 +37,6 @@ class Hdf5Reader:
             column = rows[dataset.name][index]
             is_text = column.dtype.kind in "SO" and all(isinstance(x, bytes) for x in column[:1])
             yield np.char.decode(column.astype(bytes), "utf-8") if is_text else column
-
-    def close(self) -> None:
-        self._file.close()
 
 
 def _tables(file: Any) -> Iterator[str]:

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -44,30 +44,30 @@ class EventFile:
     @contextmanager
     def opened(self) -> Iterator[Reader]:
         with _naming(str(self)), ExitStack() as stack:
-            yield stack.enter_context(closing(self._reader(stack)))
+            yield self._reader(stack)
 
     def _reader(self, stack: ExitStack) -> Reader:
         is_remote = _is_url(self.location)
         name = (urlsplit(self.location).path if is_remote else self.location).lower()
         if self.partition is not None:
-            return ParquetReader(self.path, self.partition)
+            return ParquetReader(self.path, self.partition, stack)
         if re.search(_ROOT + "$", name):
-            return RootReader(self.location if is_remote else self.path, self.tree)
+            return RootReader(self.location if is_remote else self.path, self.tree, stack)
         source: Source = self.path
         if is_remote:
             fsspec = require("fsspec", "remote", "Reading a URL")
             source = stack.enter_context(fsspec.open(self.location, expand=False))
         if name.endswith(_PARQUET):
-            return ParquetReader(source, ())
+            return ParquetReader(source, (), stack)
         if name.endswith(_FEATHER):
-            return FeatherReader(source)
+            return FeatherReader(source, stack)
         if name.endswith(_HDF5):
-            return Hdf5Reader(source, self.tree)
+            return Hdf5Reader(source, self.tree, stack)
         if name.endswith(_NUMPY):
-            return NumpyReader(source)
+            return NumpyReader(source, stack)
         packing = next(filter(name.endswith, UNPACKERS), "")
         if name.removesuffix(packing).endswith(_TEXT):
-            return TextReader(source, packing)
+            return TextReader(source, packing, stack)
         suffixes = (".root", *_PARQUET, *_FEATHER, *_HDF5, *_NUMPY, *_TEXT)
         raise ValueError(f"its name must end in one of {', '.join(suffixes)}")
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +18,17 @@ _CLUSTER_ROWS = 2**16
 
 
 class RootReader:
-    def __init__(self, source: Path | str, tree: str | None) -> None:
+    def __init__(self, source: Path | str, tree: str | None, stack: ExitStack) -> None:
         """A string is a URL."""
         uproot = require("uproot", "root", "Reading a ROOT file")
         handler = uproot.MemmapSource if isinstance(source, Path) else None
         # As a dict's key, a path is never split at a colon.
-        self._file = uproot.open({str(source): None}, handler=handler, array_cache=None)
-        try:
-            cycles = [name for name, kind in self._file.classnames().items() if kind in _TABLES]
-            trees = list(dict.fromkeys(name.rpartition(";")[0] for name in cycles))
-            tree = tree and tree.strip("/")
-            table = self._file[chosen_tree(cycles if ";" in (tree or "") else trees, tree)]
-        except Exception:
-            self.close()
-            raise
+        file = uproot.open({str(source): None}, handler=handler, array_cache=None)
+        stack.callback(file.close)
+        cycles = [name for name, kind in file.classnames().items() if kind in _TABLES]
+        trees = list(dict.fromkeys(name.rpartition(";")[0] for name in cycles))
+        tree = tree and tree.strip("/")
+        table = file[chosen_tree(cycles if ";" in (tree or "") else trees, tree)]
         # Never hand uproot a name: it would evaluate `a-b`, or match it as a pattern.
         if hasattr(table, "branches"):
             columns = list(_branches(table))
@@ -49,9 +47,6 @@ class RootReader:
         for branch, leaf in map(self._columns.__getitem__, names):
             array = branch.array(**rows)
             yield flat_array(array if leaf is None else array[leaf])
-
-    def close(self) -> None:
-        self._file.close()
 
 
 def _branches(tree: Any) -> Iterator[tuple[str, Any, str | None]]:

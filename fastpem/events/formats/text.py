@@ -6,6 +6,7 @@ import io
 import lzma
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -25,19 +26,15 @@ _BLOCK_CHARACTERS = 2**20
 
 
 class TextReader:
-    def __init__(self, source: Source, packing: str) -> None:
+    def __init__(self, source: Source, packing: str, stack: ExitStack) -> None:
         self._arrow = require("pyarrow", "csv", "Reading a text file")
         self._csv = require("pyarrow.csv", "csv", "Reading a text file")
         if packing:
             stream = UNPACKERS[packing](source)
         else:
             stream = source.open("rb") if isinstance(source, Path) else source
-        self._file = io.TextIOWrapper(stream, "utf-8-sig")
-        try:
-            self._layout = find_layout(self._file)
-        except Exception:
-            self.close()
-            raise
+        self._file = stack.enter_context(io.TextIOWrapper(stream, "utf-8-sig"))
+        self._layout = find_layout(self._file)
         self.names: Sequence[Variable] = self._layout.names
 
     @property
@@ -56,9 +53,6 @@ class TextReader:
             chunks = [chunk for table in tables for chunk in table[field].chunks]
             cells = self._arrow.chunked_array(chunks, self._arrow.string())
             yield parsed(cells, name, self._layout.decimal_marks)
-
-    def close(self) -> None:
-        self._file.close()
 
     def _split(self, block: str, fields: list[str], first_row: int) -> Any:
         """The cells of some columns, as text. All lines must have as many."""
