@@ -84,6 +84,7 @@ def test_a_kernel_has_one_signature_whether_python_or_a_kernel_calls_it(expected
     assert run(code) == ["1"] * 3
 
 
+@pytest.mark.slow
 def test_kernels_run_without_a_cache_folder():
     """As with a read-only install and home."""
     # The only locator left needs a folder that is not given.
@@ -91,6 +92,7 @@ def test_kernels_run_without_a_cache_folder():
     assert run(SCORE, "", **locators) == ["-0.9189"]
 
 
+@pytest.mark.slow
 def test_the_vector_width_of_avx512_on_the_plainest_cpu(tmp_path):
     """LLVM splits vectors that a CPU lacks, so any machine can check the other width."""
     code = """
@@ -115,6 +117,7 @@ def test_the_vector_width_of_avx512_on_the_plainest_cpu(tmp_path):
     assert run(code, prelude="", **environment) == ["8", "True", "True", "True"]
 
 
+@pytest.mark.slow
 def test_cold_jobs_that_start_together_leave_one_file_for_each_kernel(tmp_path):
     """A kernel with two files could have them mixed up by such jobs."""
     with ThreadPoolExecutor(3) as jobs:
@@ -123,6 +126,7 @@ def test_cold_jobs_that_start_together_leave_one_file_for_each_kernel(tmp_path):
     assert len([*tmp_path.rglob("*.nbc")]) == len([*tmp_path.rglob("*.nbi")]) > 0
 
 
+@pytest.mark.slow
 def test_only_a_process_that_compiles_says_so(tmp_path):
     code = """
         import sys, numpy as np
@@ -165,6 +169,7 @@ def flipped(content):
     return content[:2000] + bytes([content[2000] ^ 1]) + content[2001:]
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_mended(tmp_path):
     def compiles():
         output = run(COUNT, "", NUMBA_CACHE_DIR=str(tmp_path))
