@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
-from fastpem.arrays import Floats, Integers
+from fastpem.arrays import Floats
 from fastpem.events.columns import Variable
 from fastpem.kernels.layout import ABSENT, Events
 from fastpem.kernels.lookup import count_up_to
@@ -63,11 +63,14 @@ def goodness_of_fit(
     n_bins = max(2, int(n_cells if p == 1 else math.sqrt(n_cells)))
     drawn = mixture.sample(_DRAWN_PER_HELD * len(held.values), rng=rng)
     edges = np.quantile(drawn, np.arange(1, n_bins) / n_bins, axis=0).T
-
     pairs = np.column_stack(np.triu_indices(p, int(p > 1)))
 
     def tables(values: Floats, weights: Floats) -> Floats:
-        return _pair_tables(values, weights, edges, pairs)
+        """Flattened histograms of the pairs: (pairs, bins * bins)."""
+        bins = [count_up_to(*both).astype(np.uint16) for both in zip(edges, values.T, strict=True)]
+        cells = (n_bins * bins[i] + bins[j] for i, j in pairs)
+        given = weights if len(weights) else None
+        return np.array([np.bincount(each, given, n_bins**2) for each in cells])
 
     observed = tables(held.values, held.weights)
     expected = tables(drawn, ABSENT) * (size / len(drawn))
@@ -87,10 +90,3 @@ def goodness_of_fit(
         tuple(variables[column] for column in np.unique(pairs[worst])),
         len(held.values),
     )
-
-
-def _pair_tables(values: Floats, weights: Floats, edges: Floats, pairs: Integers) -> Floats:
-    """Flattened histograms of pairs of variables: (pairs, bins * bins)."""
-    n_bins, given = edges.shape[1] + 1, weights if len(weights) else None
-    bins = [count_up_to(*both).astype(np.uint16) for both in zip(edges, values.T, strict=True)]
-    return np.array([np.bincount(n_bins * bins[i] + bins[j], given, n_bins**2) for i, j in pairs])

@@ -7,7 +7,7 @@ import numpy as np
 from fastpem.arrays import Floats, Integers
 from fastpem.em.constraints import Constraint, Floor
 from fastpem.kernels.layout import ABSENT, Parameters
-from fastpem.kernels.penalties.proximal import proximal_step
+from fastpem.kernels.penalties.proximal import Rules, proximal_step
 from fastpem.model.forms import Form
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty
@@ -26,17 +26,15 @@ class Shrinkage:
     def apply(
         self, estimates: Parameters, current: Parameters, sizes: Floats, fits: Integers
     ) -> Parameters:
-        return proximal_step(
-            estimates,
-            current,
-            sizes,
-            self.floor.of(fits).min(axis=1),
+        rules = Rules(
             np.where(self.structure.shared_means, np.inf, self.strengths.means),
             np.where(self.structure.unit_variances, np.inf, self.strengths.variances),
             self.strengths.eigenvalues,
+            self.floor.of(fits).min(axis=1),
             self.structure.n_pooled,
             self.anchors,
         )
+        return proximal_step(estimates, current, sizes, rules)
 
     def penalty(self, parameters: Parameters, fits: Integers) -> Floats:
         if len(self.anchors):

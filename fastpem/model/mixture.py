@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
@@ -108,15 +108,16 @@ class Mixture:
 
     def responsibilities(self, events: EventsLike) -> Floats:
         """The probability that each event comes from each component: (n, K)."""
-        return self._for_each(self._responsibilities, events)
+        return self._for_each(partial(_scored, passes.responsibilities, self._factors[0]), events)
 
     def predict(self, events: EventsLike) -> Integers:
         """The index of each event's likeliest component: (n,)."""
-        return self._for_each(self._likeliest, events)
+        likeliest = partial(_scored, passes.likeliest_component, self._factors[0])
+        return self._for_each(likeliest, events)
 
     def log_density(self, values: Floats) -> Floats:
         """`logpdf` of values (n, p) that need no check."""
-        first, *rest = (passes.log_density(*factor.bind(values)) for factor in self._factors)
+        first, *rest = (_scored(passes.log_density, factor, values) for factor in self._factors)
         return sum(rest, first)
 
     def sample(self, n_events: int, *, rng: RandomSource = None) -> Floats:
@@ -129,12 +130,6 @@ class Mixture:
     def _for_each(self, function: Callable[[Floats], Any], events: EventsLike) -> Any:
         return for_each_event(function, events, self.variables, self.means.shape[1])
 
-    def _responsibilities(self, values: Floats) -> Floats:
-        return passes.responsibilities(*self._factors[0].bind(values))
-
-    def _likeliest(self, values: Floats) -> Integers:
-        return passes.likeliest_component(*self._factors[0].bind(values))
-
     @cached_property
     def _roots(self) -> Floats:
         """Upper Cholesky factors, in the layout of the simplest form."""
@@ -145,7 +140,7 @@ class Mixture:
         )
 
     @cached_property
-    def _factors(self) -> list["_Factor"]:
+    def _factors(self) -> list[tuple[Events, Parameters]]:
         """Independent parts of the density: removed variables are scored once, not K times."""
         variances = self.covariances.diagonal(axis1=1, axis2=2)
         removed = (
@@ -154,10 +149,10 @@ class Mixture:
             & (np.count_nonzero(self.covariances, axis=2) == 1)
         ).all(axis=0)
         if removed.all() or not removed.any():
-            return [_Factor.of(self, np.arange(len(removed)))]
+            return [_factor(self, np.arange(len(removed)))]
         common = Mixture([1.0], self.means[:1], self.covariances[:1])
         kept, dropped = np.flatnonzero(~removed), np.flatnonzero(removed)
-        return [_Factor.of(self, kept), _Factor.of(common, dropped)]
+        return [_factor(self, kept), _factor(common, dropped)]
 
     def _check(self) -> None:
         shapes = (self.proportions.shape, self.means.shape, self.covariances.shape)
@@ -178,22 +173,17 @@ class Mixture:
             raise ValueError(f"`covariances[{index}]` is not symmetric and positive definite.")
 
 
-@dataclass(frozen=True)
-class _Factor:
-    """The mixture of some columns, about the mean of its largest component."""
+def _factor(mixture: Mixture, columns: Integers) -> tuple[Events, Parameters]:
+    """How to read some columns, and their mixture, about the mean of its largest component."""
+    part = mixture.marginal(columns)
+    centre = part.means[part.proportions.argmax()]
+    frame = Events(np.empty((0, 0)), columns, centre, np.ones(len(centre)))
+    return frame, part.to_parameters(simplest_form(part.covariances), centre)
 
-    columns: Integers
-    centre: Floats
-    parameters: Parameters
 
-    @classmethod
-    def of(cls, mixture: Mixture, columns: Integers) -> "_Factor":
-        part = mixture.marginal(columns)
-        centre = part.means[part.proportions.argmax()]
-        return cls(columns, centre, part.to_parameters(simplest_form(part.covariances), centre))
-
-    def bind(self, values: Floats) -> tuple[Events, Parameters]:
-        return Events(values, self.columns, self.centre, np.ones(len(self.centre))), self.parameters
+def _scored(kernel: Callable[..., Any], factor: tuple[Events, Parameters], values: Floats) -> Any:
+    frame, parameters = factor
+    return kernel(frame._replace(values=values), parameters)
 
 
 def _are_covariances(matrices: Floats) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -16,16 +16,6 @@ _FINEST = 5e-4  # In scores: the spacing of possible knots, and the narrowest ti
 _COARSEST = 0.25  # In scores: the spacing of the knots that are always there.
 _NOISE = 1.0  # A knot is added where the CDF strays by more than this times sqrt(events).
 _FLOAT32_ERROR = 2.0**-24
-
-
-class Map(Protocol):
-    """An increasing map from one variable's values to its scores."""
-
-    def forward(self, values: Floats, rng: np.random.Generator | None = None) -> Floats: ...
-
-    def inverse(self, scores: Floats) -> Floats: ...
-
-    def log_slope(self, values: Floats) -> Floats | float: ...
 
 
 @dataclass(frozen=True)
@@ -192,9 +182,9 @@ def _refine(values: Floats, below: Floats, above: Floats, chosen: Flags, size: f
 
 @dataclass(frozen=True, eq=False)
 class Transform:
-    """One map for each variable."""
+    """For each variable, an increasing map from its values to its scores."""
 
-    maps: tuple[Map, ...]
+    maps: tuple[Standardization | NormalScores, ...]
 
     def forward(self, values: Floats, rng: np.random.Generator | None = None) -> Floats:
         scores = np.empty(values.shape)

@@ -6,17 +6,9 @@ from collections.abc import Callable
 from decimal import Decimal
 from importlib import import_module
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-
-
-class _Kind(NamedTuple):
-    """A type of name, and how to take one apart and make it again."""
-
-    module: str
-    spelled: Callable[[Any], Any]
-    made: Callable[[Any], Any]
 
 
 def _pandas() -> Any:
@@ -31,11 +23,9 @@ def encode_name(name: Any) -> Any:
         return name
     if isinstance(name, Integral) and not isinstance(name, bool) and abs(int(name)) < 2**53:
         return int(name)
-    for label, kind in _KINDS.items():
-        if kind.module in sys.modules and isinstance(
-            name, getattr(sys.modules[kind.module], label)
-        ):
-            return {label: kind.spelled(name)}
+    for label, (module, spelled, _) in _KINDS.items():
+        if module in sys.modules and isinstance(name, getattr(sys.modules[module], label)):
+            return {label: spelled(name)}
     raise ValueError(
         f"Cannot save the variable {name!r}, whose name is a {type(name).__name__}. Rename the "
         "column to text or a number, and fit again."
@@ -45,7 +35,8 @@ def encode_name(name: Any) -> Any:
 def decode_name(saved: Any) -> Any:
     if isinstance(saved, dict):
         ((label, spelling),) = saved.items()
-        return _KINDS[label].made(spelling)
+        _, _, made = _KINDS[label]
+        return made(spelling)
     return int(saved) if isinstance(saved, float) else saved
 
 
@@ -57,31 +48,33 @@ def _decode_all(saved: list[Any]) -> tuple[Any, ...]:
     return (*map(decode_name, saved),)
 
 
-# A subclass stands before its base.
-_KINDS = {
-    "tuple": _Kind("builtins", _encode_all, _decode_all),
-    "bool": _Kind("builtins", bool, bool),
-    "int": _Kind("builtins", str, int),  # As a number it would lose digits.
-    "float": _Kind("builtins", repr, float),
-    "bytes": _Kind("builtins", bytes.hex, bytes.fromhex),
-    "Decimal": _Kind("decimal", str, Decimal),
-    "Timestamp": _Kind("pandas", lambda t: t.isoformat(), lambda s: _pandas().Timestamp(s)),
-    "Timedelta": _Kind("pandas", str, lambda s: _pandas().Timedelta(s)),
-    "Period": _Kind(
+# A type's module, and how to spell a name and make it again. A subclass stands before its base.
+_KINDS: dict[str, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "tuple": ("builtins", _encode_all, _decode_all),
+    "bool": ("builtins", bool, bool),
+    "int": ("builtins", str, int),  # As a number it would lose digits.
+    "float": ("builtins", repr, float),
+    "bytes": ("builtins", bytes.hex, bytes.fromhex),
+    "Decimal": ("decimal", str, Decimal),
+    "Timestamp": ("pandas", lambda t: t.isoformat(), lambda s: _pandas().Timestamp(s)),
+    "Timedelta": ("pandas", str, lambda s: _pandas().Timedelta(s)),
+    "Period": (
         "pandas",
         lambda period: [str(period.ordinal), period.freqstr],
         lambda s: _pandas().Period(ordinal=int(s[0]), freq=s[1]),
     ),
-    "Interval": _Kind(
+    "Interval": (
         "pandas",
         lambda interval: _encode_all((interval.left, interval.right, interval.closed)),
         lambda s: _pandas().Interval(*_decode_all(s)),
     ),
-    "datetime": _Kind("datetime", datetime.datetime.isoformat, datetime.datetime.fromisoformat),
-    "date": _Kind("datetime", datetime.date.isoformat, datetime.date.fromisoformat),
-    "time": _Kind("datetime", datetime.time.isoformat, datetime.time.fromisoformat),
-    "timedelta": _Kind(
-        "datetime", lambda t: [t.days, t.seconds, t.microseconds], lambda s: datetime.timedelta(*s)
+    "datetime": ("datetime", datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    "date": ("datetime", datetime.date.isoformat, datetime.date.fromisoformat),
+    "time": ("datetime", datetime.time.isoformat, datetime.time.fromisoformat),
+    "timedelta": (
+        "datetime",
+        lambda t: [t.days, t.seconds, t.microseconds],
+        lambda s: datetime.timedelta(*s),
     ),
-    "datetime64": _Kind("numpy", str, np.datetime64),
+    "datetime64": ("numpy", str, np.datetime64),
 }

@@ -25,7 +25,7 @@ class _Estimates(NamedTuple):
     covariances: Floats  # The current ones, which set the errors of those means.
 
 
-class _Rules(NamedTuple):
+class Rules(NamedTuple):
     """The penalties and the constraints."""
 
     mean_strengths: Floats  # (p,): of h1
@@ -47,7 +47,7 @@ def _matrix_count(counts: Floats, matrix: int, n_matrices: int) -> float:
 
 @allocating
 def _shrink_means(
-    plain: _Estimates, fit: int, rules: _Rules, means: Floats, scatters: Floats
+    plain: _Estimates, fit: int, rules: Rules, means: Floats, scatters: Floats
 ) -> None:
     """h1, in place: the best means of one fit, and the scatter about them."""
     counts, targets = plain.counts[fit], plain.means[fit]
@@ -72,7 +72,7 @@ def _shrink_means(
 
 @parallel
 def _h1_step(
-    n_threads: int, plain: _Estimates, rules: _Rules, means: Floats, scatters: Floats
+    n_threads: int, plain: _Estimates, rules: Rules, means: Floats, scatters: Floats
 ) -> None:
     n_fits, n_finished = len(plain.counts), 0
     if threads_for(n_threads, n_fits, 20 * matrix_work(plain.covariances)) > 1:
@@ -95,7 +95,7 @@ def _shrunk_variance(scatter: float, count: float, strength: float) -> float:
 
 
 @helper
-def _shrink_variances(counts: Floats, rules: _Rules, fit: int, scatters: Floats) -> None:
+def _shrink_variances(counts: Floats, rules: Rules, fit: int, scatters: Floats) -> None:
     strengths, floor = rules.variance_strengths, rules.floors[fit % len(rules.floors)]
     for matrix in range(len(scatters)):
         count, row = _matrix_count(counts, matrix, len(scatters)), scatters[matrix, 0]
@@ -104,7 +104,7 @@ def _shrink_variances(counts: Floats, rules: _Rules, fit: int, scatters: Floats)
 
 
 @parallel
-def _h2_step(n_threads: int, counts: Floats, rules: _Rules, scatters: Floats) -> None:
+def _h2_step(n_threads: int, counts: Floats, rules: Rules, scatters: Floats) -> None:
     if threads_for(n_threads, len(counts), matrix_work(scatters)) > 1:
         for fit in prange(len(counts)):
             _shrink_variances(counts[fit], rules, signed(fit), scatters[fit])
@@ -114,7 +114,7 @@ def _h2_step(n_threads: int, counts: Floats, rules: _Rules, scatters: Floats) ->
 
 
 @allocating
-def _shrink_eigenvalues(counts: Floats, rules: _Rules, task: int, scatters: Floats) -> None:
+def _shrink_eigenvalues(counts: Floats, rules: Rules, task: int, scatters: Floats) -> None:
     """h3, in place: the best covariance under the penalty strength * trace, among those whose
     smallest `n_pooled` eigenvalues are equal."""
     fit, matrix = task // scatters.shape[1], task % scatters.shape[1]
@@ -140,7 +140,7 @@ def _shrink_eigenvalues(counts: Floats, rules: _Rules, task: int, scatters: Floa
 
 
 @parallel
-def _h3_step(n_threads: int, counts: Floats, rules: _Rules, scatters: Floats) -> None:
+def _h3_step(n_threads: int, counts: Floats, rules: Rules, scatters: Floats) -> None:
     n_tasks, n_finished = len(scatters) * scatters.shape[1], 0
     if threads_for(n_threads, n_tasks, 20 * matrix_work(scatters)) > 1:
         for task in prange(n_tasks):
@@ -154,7 +154,7 @@ def _h3_step(n_threads: int, counts: Floats, rules: _Rules, scatters: Floats) ->
 
 @ThreadedKernel
 def _shrink(
-    n_threads: int, plain: _Estimates, rules: _Rules, means: Floats, covariances: Floats
+    n_threads: int, plain: _Estimates, rules: Rules, means: Floats, covariances: Floats
 ) -> None:
     _h1_step(n_threads, plain, rules, means, covariances)
     if covariances.shape[2] == 1 and rules.eigenvalue_strength == 0.0:  # With h3, one row is p = 1.
@@ -164,19 +164,10 @@ def _shrink(
 
 
 def proximal_step(
-    estimates: Parameters,
-    current: Parameters,
-    sizes: Floats,
-    floors: Floats,
-    mean_strengths: Floats,
-    variance_strengths: Floats,
-    eigenvalue_strength: float,
-    n_pooled: Integers,
-    anchors: Floats,
+    estimates: Parameters, current: Parameters, sizes: Floats, rules: Rules
 ) -> Parameters:
     """Shrink the plain estimates of a batch, whose fits saw the total weights `sizes`."""
     plain = _Estimates(estimates.proportions * sizes[:, None], estimates.means, current.covariances)
-    strengths = mean_strengths, variance_strengths, float(eigenvalue_strength)
     means, covariances = current.means.copy(), estimates.covariances.copy()
-    _shrink(plain, _Rules(*strengths, floors, n_pooled, anchors), out=(means, covariances))
+    _shrink(plain, rules, out=(means, covariances))
     return Parameters(estimates.proportions, means, covariances)
