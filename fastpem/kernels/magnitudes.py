@@ -15,6 +15,7 @@ from fastpem.kernels.compiler.lanes import (
     where_greater,
 )
 from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
+from fastpem.kernels.compiler.tuning import optimise_for_size
 from fastpem.kernels.em.tiles import load_events
 from fastpem.kernels.layout import Events, scratch_rows
 
@@ -39,6 +40,7 @@ def _block_squares(events: Events, block: int, tile: Floats, squares: Floats) ->
 
 @ParallelKernel
 def _largest_squares(n_threads: int, events: Events, out: Floats) -> None:
+    optimise_for_size()
     n_events, p = len(events.values), len(events.columns)
     n_blocks = min(_N_BLOCKS, 1 + n_events * p // 2**16)
     n_blocks += n_blocks % 2 * (n_blocks > 1)  # An even number suits two threads.

@@ -65,7 +65,7 @@ def _insertions(
     unlikely = _unlikely_rows(log_density, n_unlikely)
     ordinary = _ordinary_rows(events, fit, n_trials - n_unlikely, rng)
     points = events.standardised(np.append(unlikely, ordinary))
-    parents = passes.likeliest_component(Events.plain(points), fit)
+    parents = _parents(points, fit)
     # In many variables an ordinary event is far from all others, and a trial would keep only it.
     pull = 1 - math.sqrt(min(1.0, _FARTHEST_SQUARE / p))
     points[n_unlikely:] += pull * (fit.means[0, parents] - points)[n_unlikely:]
@@ -90,6 +90,11 @@ def _insertions(
     return new
 
 
+def _parents(points: Floats, fit: Parameters) -> Integers:
+    """Each point's likeliest component. So few are not worth compiling `likeliest_component`."""
+    return passes.responsibilities(Events.plain(points), fit).argmax(axis=1)
+
+
 def _unlikely_rows(log_density: Floats, size: int) -> Integers:
     """Rows among outliers and rare clusters, whose ranks in density grow geometrically from 1."""
     last = int(_UNLIKELY * len(log_density))
@@ -103,7 +108,7 @@ def _ordinary_rows(
 ) -> Integers:
     """A third of these rows are spread evenly over the components, however small those are."""
     drawn = draw_rows(events, 16 * size, rng)
-    parents = passes.likeliest_component(Events.plain(events.standardised(drawn)), fit)
+    parents = _parents(events.standardised(drawn), fit)
     waits = rng.exponential(size=len(drawn)) * fit.proportions[0, parents]
     return np.append(drawn[waits.argsort()[: size // 3]], draw_rows(events, size - size // 3, rng))
 
@@ -113,7 +118,7 @@ def split(points: Floats, fit: Parameters, n_starts: int, form: Form) -> Paramet
 
     The lengths come from some events, `points`, since only a full covariance would know them.
     """
-    labels, n_components = passes.likeliest_component(Events.plain(points), fit), fit.means.shape[1]
+    labels, n_components = _parents(points, fit), fit.means.shape[1]
     axes = np.zeros(fit.means.shape[1:])
     for k in np.flatnonzero(np.bincount(labels) > 1):
         direction, along = principal_axis(points[labels == k] - fit.means[0, k])

@@ -94,6 +94,7 @@ def anderson_jump(
 @helper
 def momentum_jump(estimates: Floats, n_steps: int, streak: int, jump: Floats) -> bool:
     """Write the jump from the last estimates, after so many gains in a row, if there is one."""
+    optimise_for_size()
     now, before = estimates[(n_steps - 1) % MEMORY], estimates[(n_steps - 2) % MEMORY]
     for at in range(len(jump)):
         jump[at] = (streak - 1) / (streak + 2) * (now[at] - before[at])

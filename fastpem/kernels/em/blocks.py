@@ -11,6 +11,7 @@ import numpy as np
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.compiler.jit import allocating, helper
 from fastpem.kernels.compiler.threads import threads_for
+from fastpem.kernels.compiler.tuning import optimise_for_size
 from fastpem.kernels.em.tiles import TILE_EVENTS, scratch_for_tiles
 from fastpem.kernels.layout import Events, Parameters
 
@@ -43,6 +44,7 @@ def plan_pass(
     n_threads: int, events: Events, parameters: Parameters, ranges: Integers
 ) -> tuple[Integers, Floats]:
     """The blocks (fit, first row, end row), and scratch space for each thread that is to run."""
+    optimise_for_size()
     n_fits, n_components, p = parameters.means.shape
     n_blocks = n_events = longest = 0
     for fit in range(n_fits):

@@ -3,6 +3,7 @@
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.compiler.jit import as_inputs
 from fastpem.kernels.compiler.threads import ThreadedKernel
+from fastpem.kernels.compiler.tuning import optimise_for_size
 from fastpem.kernels.em.blocks import ALL_ROWS, pass_work
 from fastpem.kernels.em.convergence import Stopping
 from fastpem.kernels.em.iteration import FitStates, advance
@@ -31,6 +32,7 @@ def iterate(
 
     Returns the new number of steps, the fits that go on, and their next trial.
     """
+    optimise_for_size()
     work = pass_work(len(fits) * len(events.values), trial) + 2 * matrix_work(trial.covariances)
     end = min(states.history.shape[1], n_done + 1 + int(_MOST_WORK / work))
     while True:

@@ -8,6 +8,7 @@ import numpy as np
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.compiler.jit import Kernel, helper
 from fastpem.kernels.compiler.lanes import LINE
+from fastpem.kernels.compiler.threads import signed
 from fastpem.kernels.compiler.tuning import optimise_for_size
 from fastpem.kernels.em import acceleration
 from fastpem.kernels.em.acceleration import MEMORY, anderson_jump, momentum_jump, take_jump
@@ -54,6 +55,7 @@ def _arrays_of(parameters: Parameters, place: int) -> tuple[Floats, Floats, Floa
 @helper
 def _pack(parameters: Parameters, place: int, row: Floats) -> None:
     """Copy one fit of a batch to a row."""
+    optimise_for_size()
     for array in _arrays_of(parameters, place):
         copy_row(array, row[: len(array)])
         row = row[len(array) :]
@@ -61,6 +63,7 @@ def _pack(parameters: Parameters, place: int, row: Floats) -> None:
 
 @helper
 def _unpack(row: Floats, place: int, parameters: Parameters) -> None:
+    optimise_for_size()
     for array in _arrays_of(parameters, place):
         copy_row(row, array)
         row = row[len(array) :]
@@ -114,7 +117,8 @@ def advance(
     optimise_for_size()
     n_fits, n_components, p = trial.means.shape
     n_numbers, n_rows = states.best.shape[1], trial.covariances.shape[2]
-    going, n_going = np.empty(n_fits, dtype=np.int64), 0
+    going = np.empty(n_fits, dtype=np.int64)
+    n_going = signed(0)  # A literal would compile the helpers twice.
     proportions, means = np.empty(trial.proportions.shape), np.empty(trial.means.shape)
     covariances = np.empty(trial.covariances.shape)
     proposal = Parameters(proportions, means, covariances)

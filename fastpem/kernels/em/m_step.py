@@ -2,6 +2,7 @@
 
 from fastpem.arrays import Floats
 from fastpem.kernels.compiler.jit import helper
+from fastpem.kernels.compiler.tuning import optimise_for_size
 
 _EMPTY = 1e-12  # A component with a smaller proportion keeps its place, and may fill again.
 
@@ -11,6 +12,7 @@ def _scatter_about_means(
     second: Floats, first: Floats, means: Floats, count: float, covariance: Floats
 ) -> None:
     """The sum of r d x' less (the sum of r d) times the new means, of the given components."""
+    optimise_for_size()
     n_rows, p = covariance.shape
     for i in range(p):
         row = min(i, n_rows - 1)
@@ -33,6 +35,7 @@ def m_step(
     covariances: Floats,
 ) -> None:
     """Move one fit's parameters on by the maximum-likelihood step, from a pass made at them."""
+    optimise_for_size()
     n_components, p = means.shape
     is_tied = len(covariances) < n_components
     smallest = 0.0

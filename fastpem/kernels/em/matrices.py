@@ -35,7 +35,7 @@ def matrix_work(covariances: Floats) -> float:
 
 
 @helper
-def _subtract_multiple(row: Floats, factor: float, other: Floats) -> None:
+def subtract_multiple(row: Floats, factor: float, other: Floats) -> None:
     for j in range(len(row)):
         row[j] -= factor * other[j]
 
@@ -49,7 +49,7 @@ def cholesky(matrix: Floats) -> bool:
     for i in range(len(matrix)):
         row = matrix[i, i:]
         for earlier in range(i):
-            _subtract_multiple(row, matrix[earlier, i], matrix[earlier, i:])
+            subtract_multiple(row, matrix[earlier, i], matrix[earlier, i:])
         if not row[0] > 0.0:
             return False
         root = math.sqrt(row[0])
@@ -64,7 +64,7 @@ def invert_factor(factor: Floats, inverse: Floats) -> None:
     for i in range(len(factor)):
         inverse[i, i] = 1.0
         for earlier in range(i):
-            _subtract_multiple(inverse[i, : earlier + 1], factor[earlier, i], inverse[earlier])
+            subtract_multiple(inverse[i, : earlier + 1], factor[earlier, i], inverse[earlier])
         for j in range(i + 1):
             inverse[i, j] /= factor[i, i]
 

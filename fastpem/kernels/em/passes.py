@@ -15,9 +15,10 @@ from fastpem.kernels.compiler.elementary import NEAR_UNDERFLOW
 from fastpem.kernels.compiler.jit import helper
 from fastpem.kernels.compiler.lanes import LINE
 from fastpem.kernels.compiler.threads import ParallelKernel
+from fastpem.kernels.compiler.tuning import optimise_for_size
 from fastpem.kernels.em import terms
 from fastpem.kernels.em.blocks import ALL_ROWS, plan_pass
-from fastpem.kernels.em.matrices import Factors, factorise
+from fastpem.kernels.em.matrices import Factors, factorise, subtract_multiple
 from fastpem.kernels.em.moments import add_moments
 from fastpem.kernels.em.tiles import TILE_EVENTS, load_weights, tile_in
 from fastpem.kernels.layout import Events, Parameters
@@ -41,6 +42,7 @@ class Statistics(NamedTuple):
 def _block_log_density(
     events: Events, factors: Factors, block: Integers, scratch: Floats, out: Floats
 ) -> None:
+    optimise_for_size()
     fit, end, tile = block[0], block[2], tile_in(scratch, events, factors.shifts.shape[1])
     for start in range(block[1], end, TILE_EVENTS):
         stop = min(start + TILE_EVENTS, end)
@@ -167,13 +169,13 @@ def _block_statistics(
 @helper
 def _add_blocks(blocks: Integers, sums: Floats, factors: Factors, statistics: Statistics) -> None:
     """Add each block's sums, in order, to those of its fit."""
+    optimise_for_size()
     log_likelihood, counts, first, second = statistics
     for block in range(len(blocks)):
         fit, parts = blocks[block, 0], sums[block]
         moments = first[fit].reshape(-1), second[fit].reshape(-1)
         for totals in (log_likelihood[fit : fit + 1], counts[fit], *moments):
-            for at in range(len(totals)):
-                totals[at] += parts[at]
+            subtract_multiple(totals, -1.0, parts)
             parts = parts[len(totals) :]
         for log_height in factors.log_heights[fit]:
             if math.isnan(log_height):

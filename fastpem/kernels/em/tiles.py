@@ -34,7 +34,8 @@ def scratch_for_tiles(n_threads: int, n_events: int, n_components: int, p: int) 
 def tile_in(scratch: Floats, events: Events, n_components: int) -> Tile:
     p, n_terms = len(events.columns), n_components + (len(events.log_background) > 0)
     values, rest = scratch[: p + p % 2], scratch[p + p % 2 :]
-    values[p:].fill(0.0)
+    if p % 2:
+        values[p].fill(0.0)
     terms, rest = rest[:n_terms], rest[n_components + 1 :]
     return Tile(values, terms, rest[0], rest[1], rest[2], rest[3:5], rest[5:])
 
