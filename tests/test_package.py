@@ -83,6 +83,7 @@ def test_a_public_call_names_its_parameters_and_has_an_example(name, tmp_path, m
     assert (failed, attempted > 0) == (0, True)
 
 
+@pytest.mark.slow
 def test_the_demo_prints_the_estimate_beside_the_truth(capsys):
     demo(seed=2)
     output = capsys.readouterr().out

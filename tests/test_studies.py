@@ -26,11 +26,13 @@ def test_variations():
     assert np.sum(declared <= 0.05) <= 2
 
 
+@pytest.mark.slow
 def test_negative_weights_keep_their_power():
     weighted, plain = np.transpose([weights.experiment("negative", seed) for seed in range(8)])
     assert np.sum(weighted <= 0.05) >= max(np.sum(plain <= 0.05) - 3, 2)
 
 
+@pytest.mark.slow
 def test_a_signal_of_the_nplm_benchmark():
     assert np.median([nplm.experiment("bulk", seed)[0] for seed in range(3)]) > 3
 

@@ -33,9 +33,8 @@ def test_the_bound_tells_a_doubled_rate_from_the_nominal_one():
     assert stats.binom.sf(MOST_ALARMS, N_EXPERIMENTS, LEVEL) < 0.01
 
 
-@pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=[pytest.mark.slow] * (kind != "weights")) for kind in KINDS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
 def test_false_alarms(kind):
     if kind == "collisions" and "FASTPEM_DATA" not in os.environ:
         pytest.skip("FASTPEM_DATA is not set")

@@ -161,6 +161,7 @@ def kill_a_worker_after(client, n_tasks, flag):
     client.register_plugin(Killer(), name="killer")
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_no_result(client, serial, tmp_path):
     steps = {"start": START, "tol": 0, "max_iter": 10}
     kill_a_worker_after(client, 25, tmp_path / "in a fit")

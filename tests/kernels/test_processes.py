@@ -50,6 +50,7 @@ def test_threads_do_not_change_a_bit(expected, threads):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("layer", ["default", "workqueue"])
+@pytest.mark.slow
 def test_forked_children_and_python_threads_finish(expected, layer):
     code = """
         import multiprocessing
@@ -139,6 +140,7 @@ def test_only_a_process_that_compiles_says_so(tmp_path):
     assert (first.count("compiling"), later) == (1, [])
 
 
+@pytest.mark.slow
 def test_threads_may_make_the_first_call_at_once(expected):
     code = """
         import gc, threading
