@@ -18,6 +18,8 @@ from fastpem.report.saving import load, save
 from fastpem.signal.fit import fit_signal
 from fastpem.signal.joint import fit_joint
 from fastpem.signal.record import SignalFit
+from fastpem.systematics.declared.processes import Process
+from fastpem.systematics.declared.variations import UpDown
 from fastpem.version import __version__
 
 __all__ = [
@@ -27,8 +29,10 @@ __all__ = [
     "Mixture",
     "MixtureFit",
     "Penalty",
+    "Process",
     "SearchResult",
     "SignalFit",
+    "UpDown",
     "UpperLimit",
     "__version__",
     "datasets",

@@ -38,7 +38,7 @@ def _parser() -> _Parser:
     command = commands.add_parser("search", help="look for an excess in files of events")
     command.set_defaults(run=jobs.search)
     add = command.add_argument
-    add("simulation", help="a ROOT, Parquet, NumPy or CSV file, 'file.root:tree', or a quoted glob")
+    add("simulation", nargs="?", help="a file, 'file.root:tree' or a quoted glob; or use --process")
     add("data", help="the same, of observed events")
     add(
         "--variables",
@@ -57,6 +57,28 @@ def _parser() -> _Parser:
         type=_variation,
         metavar="NAME=SOURCE",
         help="a column of other weights, or a file of other events; may be repeated",
+    )
+    add(
+        "--up-down",
+        action="append",
+        default=[],
+        nargs=3,
+        metavar=("NAME", "UP", "DOWN"),
+        help="two such sources, at +1 and -1 sigma of one parameter; may be repeated",
+    )
+    add(
+        "--process",
+        action="append",
+        default=[],
+        nargs="+",
+        metavar="WORD",
+        help="NAME FILE [weights=COLUMN] [scale=X] [uncertainty=X]; may be repeated",
+    )
+    add(
+        "--mismodelling",
+        choices=("smooth", "none"),
+        default="smooth",
+        help="none trusts the simulation",
     )
     add("--seed", type=_count)
     add("--toys", type=_count, default=1000, help="the most toys to run (default: 1000)")

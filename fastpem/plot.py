@@ -2,7 +2,8 @@
 
 from fastpem.report.figures.diagnostics import injection, path, toys
 from fastpem.report.figures.distributions import distribution
+from fastpem.report.figures.flaws import correction
 from fastpem.report.figures.overview import summary
 from fastpem.report.figures.planes import pair, pairs
 
-__all__ = ["distribution", "injection", "pair", "pairs", "path", "summary", "toys"]
+__all__ = ["correction", "distribution", "injection", "pair", "pairs", "path", "summary", "toys"]

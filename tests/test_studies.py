@@ -19,10 +19,10 @@ def test_the_studies_count_the_p_value_of_search():
 
 
 def test_variations():
-    undeclared, declared = np.transpose(
+    trusted, declared = np.transpose(
         [variations.experiment("energy-scale", 0.5, 0, s) for s in range(10)]
     )
-    assert np.sum(undeclared <= 0.05) >= 8
+    assert np.sum(trusted <= 0.05) >= 8
     assert np.sum(declared <= 0.05) <= 2
 
 
@@ -46,4 +46,4 @@ def test_coverage():
 @needs_data
 @pytest.mark.parametrize("name", real_tables.CASES)
 def test_real_tables(name):
-    assert real_tables.experiment(name, 0) <= 0.02
+    assert max(real_tables.experiment(name, 0)[1:]) <= 0.02

@@ -50,8 +50,12 @@ def best_significance(result):
     return max(result.significance, *beyond) if result.is_bound else result.significance
 
 
-def p_value(samples, options, seed, n_toys=1000):
-    """That of `fastpem.search`, without the time for the fits that only describe the signal."""
+def search_only(samples, options, seed, n_toys=1000):
+    """`fastpem.search`, without the time for the fits that only describe the signal."""
     nothing = no_signal(SimpleNamespace(variables=()))
     with mock.patch.object(comparison, "fitted_signal", return_value=nothing):
-        return fastpem.search(*samples, **options, n_toys=n_toys, rng=seed).p_value
+        return fastpem.search(*samples, **options, n_toys=n_toys, rng=seed)
+
+
+def p_value(samples, options, seed, n_toys=1000):
+    return search_only(samples, options, seed, n_toys).p_value

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import h5py
 import numpy as np
 import pandas as pd
 
@@ -51,6 +52,19 @@ def _dijet_rows(*names):
     return np.concatenate([np.load(folder("lhco_rnd") / f"innerdata_{name}.npy") for name in names])
 
 
+def dijet_samples():
+    """LHC Olympics: all background events, and the extra signal events."""
+    rows = _dijet_rows("train", "val", "test")
+    return rows[rows[:, 5] == 0, :5], _dijet_rows("extrasig_train", "extrasig_val")[:, :5]
+
+
+@cache
+def dimuons():
+    """Simulated dimuons: pt1, pt2, eta1, eta2, delta phi and the mass."""
+    paths = sorted(folder("nplm_dimuon").glob("*.h5"))
+    return np.vstack([h5py.File(path)["HLF"][:, :6] for path in paths]).astype(float)
+
+
 def olympics_published():
     """LHC Olympics: the simulation and the data of the published sample."""
     test = _dijet_rows("test")
@@ -78,9 +92,7 @@ def olympics_resplit(rng, n_signal, size=60_000, n_noise=0, correlated=False):
 
     Noise variables are exponential. Correlated ones each add a standardised real variable.
     """
-    rows = _dijet_rows("train", "val", "test")
-    background = rng.permutation(rows[rows[:, 5] == 0, :5])
-    signal = rng.permutation(_dijet_rows("extrasig_train", "extrasig_val")[:, :5])
+    background, signal = map(rng.permutation, dijet_samples())
     centre, scale = background.mean(axis=0), background.std(axis=0)
 
     def with_noise(events):

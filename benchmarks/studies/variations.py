@@ -56,20 +56,20 @@ CASES = {
 
 
 def experiment(name, way, n_signal, seed):
-    """The p-values without the variations and with them. 99 toys resolve 0.05."""
+    """The p-values with the nominal simulation trusted, and with the variations."""
     rng = np.random.default_rng([seed, 5])
     simulation, data, variations = CASES[name][0](rng, way)
     place = CASES[name][1]
     signal = np.tile(place, (n_signal, 1))
     signal[:, 0] += rng.normal(0, 0.06, n_signal).round(1 if name == "rounded-and-flag" else 9)
     data = np.vstack([data, signal])
-    declared = ({}, {"variations": variations})
+    declared = ({"mismodelling": None}, {"variations": variations})
     return [p_value((simulation, data), options, seed, n_toys=99) for options in declared]
 
 
 if __name__ == "__main__":
     options = arguments(__doc__, 300, CASES)
-    print_row("variation", "data", "signal", "p <= 0.05, undeclared", "declared")
+    print_row("variation", "data", "signal", "p <= 0.05, trusted", "declared")
     for name in options.names:
         for way, n_signal in ((1, 0), (0.5, 0), (0.5, 120)):
             seeds = options.seeds[:50] if n_signal else options.seeds

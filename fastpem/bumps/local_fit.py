@@ -10,7 +10,7 @@ from fastpem.em.expected_count import WithRate
 from fastpem.em.likelihood import Windows
 from fastpem.em.loop import Stopping, run_em
 from fastpem.em.shrinkage import constraint_over
-from fastpem.kernels.bumps.deviance import fit_deviances
+from fastpem.kernels.bumps.deviance import BumpInputs, fit_deviances
 from fastpem.kernels.bumps.windows import WindowEvents, gather_windows, window_sizes
 from fastpem.kernels.em import passes
 from fastpem.kernels.layout import Events
@@ -63,17 +63,18 @@ def _fit_in_windows(
     shapes = fits._replace(proportions=np.ones((bumps.n_bumps, 1)))
     without_signal = np.array([log_model[first:end].sum() for first, end in data])
 
-    deviances, moments = fit_deviances(
-        windows,
+    inputs = BumpInputs(
         passes.log_density(events, shapes, everything),
         log_model,
         pool.odds,
         search.scores,
+        pool.terms,
         fractions / (1 - fractions),
         2 * (solutions.log_likelihood - without_signal),
         n_data - pool.n_data + precision * shortfalls,
-        pool.information + precision,
+        float(pool.information + precision),
     )
+    deviances, moments = fit_deviances(windows, inputs)
     fitted = bumps._replace(
         fractions=fractions, means=fits.means[:, 0], covariances=full_matrices(fits)[:, 0]
     )

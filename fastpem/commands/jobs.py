@@ -16,30 +16,27 @@ from fastpem.report.saving import replacing, writable_target
 
 
 def search(options: Namespace) -> None:
-    inputs = [*Files(options.simulation).files, *Files(options.data).files]
-    for _, source in options.variation:
-        with suppress(FileNotFoundError):  # It may be a column.
-            inputs += Files(source).files
+    simulation, paths = _simulation(options)
+    inputs = [file for path in (*paths, options.data) for file in Files(path).files]
+    variations = _variations(options, inputs)
     _check_outputs([options.save, options.figure], [file.path for file in inputs])
     if options.figure:
         _check_figure(options.figure)
     if options.first_toy is not None and options.seed is None:
         raise ValueError("Shards can only be merged if they share a seed. Give --seed.")
-    variations = dict(options.variation)
-    if len(variations) < len(options.variation):
-        raise ValueError("Two variations have one name. Give each its own.")
     variables = options.variables
-    if open_table(options.simulation, "the simulation").is_bare:
+    if open_table(paths[0], "the simulation").is_bare:
         variables = [int(name) if name.isdecimal() else name for name in variables]
 
     try:
         result = fastpem.search(
-            options.simulation,
+            simulation,
             options.data,
             variables=variables,
             weights=options.weights,
             expected_background=options.expected_background,
             variations=variations,
+            mismodelling=None if options.mismodelling == "none" else "smooth",
             n_toys=options.toys,
             first_toy=options.first_toy,
             rng=options.seed,
@@ -50,9 +47,56 @@ def search(options: Namespace) -> None:
         raise
     _report(result, options.save)
     if options.figure:
-        figure = fastpem.plot.summary(result, options.simulation, options.data)
+        figure = fastpem.plot.summary(result, simulation, options.data)
         with replacing(options.figure) as file:
             figure.savefig(file, format=Path(options.figure).suffix[1:].lower(), dpi=150)
+
+
+def _simulation(options: Namespace) -> tuple[Any, list[str]]:
+    """A path or a dict of processes, and all their paths."""
+    if bool(options.process) == bool(options.simulation):
+        raise ValueError(
+            "Give the simulation and then the data, or only the data and a --process for each part "
+            "of the simulation."
+        )
+    processes = {words[0]: _process(*words) for words in options.process}
+    if len(processes) < len(options.process):
+        raise ValueError("Two processes have one name. Give each its own.")
+    paths = [words[1] for words in options.process]
+    return processes or options.simulation, paths or [options.simulation]
+
+
+def _process(name: str, path: str = "", *words: str) -> fastpem.Process:
+    kinds = {"weights": str, "scale": float, "uncertainty": float}
+    try:
+        settings = {key: kinds[key](text) for key, text in (word.split("=", 1) for word in words)}
+    except (KeyError, ValueError):
+        path = ""
+    if not path:
+        raise ValueError(
+            f"--process {name} must go on with FILE [weights=COLUMN] [scale=X] [uncertainty=X]."
+        )
+    return fastpem.Process(path, **settings)
+
+
+def _variations(options: Namespace, inputs: list[Any]) -> dict[str, Any]:
+    """The files that they name are added to the `inputs`."""
+    processes = [words[0] for words in options.process]
+
+    def side(source: str) -> Any:
+        """With processes, other events are given as PROCESS=FILE,PROCESS=FILE."""
+        by_process = dict(part.partition("=")[::2] for part in source.split(","))
+        is_by_process = set(by_process) <= set(processes)
+        for path in by_process.values() if is_by_process else [source]:
+            with suppress(FileNotFoundError):  # It may be a column.
+                inputs.extend(Files(path).files)
+        return by_process if is_by_process else source
+
+    variations = {name: side(source) for name, source in options.variation}
+    variations |= {name: fastpem.UpDown(side(up), side(down)) for name, up, down in options.up_down}
+    if len(variations) < len(options.variation) + len(options.up_down):
+        raise ValueError("Two variations have one name. Give each its own.")
+    return variations
 
 
 def merge(options: Namespace) -> None:

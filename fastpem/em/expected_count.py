@@ -47,7 +47,11 @@ class Rate(NamedTuple):
         count, deviation = expectation
         return cls(count, 1 / (1 / n_simulated + min(deviation / count, 1e6) ** 2))
 
-    def pull(self, n_observed: int) -> float:
+    def widened(self, variance: float) -> "Rate":
+        """With this much more variance in the log of the expected number."""
+        return self._replace(n_counted=self.n_counted / (1 + variance * self.n_counted))
+
+    def pull(self, n_observed: float) -> float:
         """By how many standard deviations the data outnumber the expectation."""
         if not self.n_counted:
             return 0.0
@@ -56,7 +60,7 @@ class Rate(NamedTuple):
         deviance += self.n_counted * math.log(self.expected / fitted)
         return math.copysign(math.sqrt(max(2 * deviance, 0.0)), n_observed - self.expected)
 
-    def total(self, fraction: float, n_observed: int) -> float:
+    def total(self, fraction: float, n_observed: float) -> float:
         """The likeliest total of background and signal, if the signal has this share."""
         return (n_observed + self.n_counted) / (1 + (1 - fraction) * self.n_counted / self.expected)
 

@@ -1,8 +1,10 @@
-"""The data against one simulation: the pool, the model, the test statistic and the signal."""
+"""The data against a simulation: its adjustment, the test statistic and the signal."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import logit
 
 from fastpem.arrays import Floats
 from fastpem.background.fit import Background, Settings, learn_background
@@ -11,12 +13,21 @@ from fastpem.bumps.test_statistic import Findings, strongest_bumps
 from fastpem.em.expected_count import Rate
 from fastpem.events.samples import Sample
 from fastpem.inference.result import Outcome, SearchSettings
-from fastpem.permutation.pool import pool_events
+from fastpem.kernels.em import passes
+from fastpem.kernels.layout import Events
 from fastpem.progress import progress_bar
 from fastpem.signal.fit import fit_excesses
 from fastpem.signal.record import SignalFit
+from fastpem.systematics.adjustment import Adjusted, Samples, fit_declared, fit_smooth
+from fastpem.systematics.declared.morphing import Morpher
+from fastpem.systematics.declared.variations import Variation
+from fastpem.systematics.likelihood import Bump
+from fastpem.systematics.measurement import Measurement, measure
 
-BACKGROUND, POOL, SIGNAL, TOYS, MORPH, THINNING = range(6)
+BACKGROUND, POOL, SIGNAL, TOYS, MORPH, THINNING, BLIND_MODEL, AGREEMENT = range(8)
+
+# A bump that the correction could imitate may change only so much when both are fitted together.
+_AMPLITUDE_WIDTH, _SHAPE_WIDTH = 1.0, 0.3
 
 
 def stream(seed: int, purpose: int) -> np.random.SeedSequence:
@@ -29,6 +40,7 @@ class Question:
     """Two samples, and how they are to be compared."""
 
     simulation: Sample
+    variations: dict[str, Variation]
     data: Floats
     background: Background | None  # The simulation's, if the user has fitted it already.
     modelling: Settings
@@ -39,38 +51,73 @@ class Question:
     def rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng(stream(self.seed, purpose))
 
+    @property
+    def fitted_variations(self) -> dict[str, Variation]:
+        """All but the processes of known size."""
+        return {name: variation for name, variation in self.variations.items() if variation.sides}
+
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    question: Question
+    declared: Adjusted  # By the variations and processes, but without the correction.
     bump_search: BumpSearch
     statistic: float
+    measurement: Measurement
     signal: SignalFit
 
-    def outcome(self, strength: float = 0.0) -> Outcome:
-        size = self.question.simulation.effective_size
+    def outcome(self, strength: float) -> Outcome:
+        size = self.measurement.simulation.effective_size
         return Outcome(strength, size, self.statistic, self.signal.n_signal)
 
 
-def compare(question: Question) -> Comparison:
-    simulation, settings, rng = question.simulation, question.settings, question.rng(POOL)
+def adjust(question: Question) -> tuple[Adjusted, Adjusted]:
+    """The simulation after the declared variations, and after the correction too, if it is on."""
+    simulation, settings = question.simulation, question.settings
+    morpher = Morpher(simulation, [*question.fitted_variations.values()], question.rng(MORPH))
     rate = Rate.of(settings.expected_background, simulation.origin.effective_size)
-    pool = pool_events(simulation, question.data, rate, rng)
-    bump_search = prepare_search(
-        pool, question.modelling, settings.signal_model, rng, question.progress
-    )
-    found = strongest_bumps(bump_search, pool.observed)
-    signal = fitted_signal(question, bump_search, found)
-    return Comparison(question, bump_search, float(found.statistics[0]), signal)
+    declared = fit_declared(Samples(morpher, question.data, rate, stream(question.seed, POOL)))
+    return declared, fit_smooth(declared) if settings.mismodelling else declared
 
 
-def fitted_signal(question: Question, bump_search: BumpSearch, found: Findings) -> SignalFit:
-    """The yield is measured over a background from the simulation alone."""
+def compare(question: Question) -> Comparison:
+    declared, adjusted = adjust(question)
+    model, rng = question.settings.signal_model, question.rng(BLIND_MODEL)
+    bump_search = prepare_search(adjusted.pool, question.modelling, model, rng, question.progress)
+    found = strongest_bumps(bump_search, adjusted.pool.observed)
+    measurement = measure(adjusted, _as_terms(bump_search, found))
+    signal = fitted_signal(question, bump_search, found, measurement)
+    return Comparison(declared, bump_search, float(found.statistics[0]), measurement, signal)
+
+
+def fitted_signal(
+    question: Question, bump_search: BumpSearch, found: Findings, measurement: Measurement
+) -> SignalFit:
+    """The yield is measured over a background from the adjusted simulation alone."""
     background, progress = question.background, question.progress
-    if background is None:
+    if background is None or measurement.simulation is not question.simulation:
         with progress_bar(progress, "Fitting the background", "passes") as bar:
             background = learn_background(
-                question.simulation, question.modelling, question.rng(BACKGROUND), bar.update
+                measurement.simulation, question.modelling, question.rng(BACKGROUND), bar.update
             )
-    rng = question.rng(SIGNAL)
-    return fit_excesses(bump_search, found, question.data, background, None, rng, progress)
+    rng, rate = question.rng(SIGNAL), measurement.rate
+    signal = fit_excesses(bump_search, found, question.data, background, rate, None, rng, progress)
+    middle = signal.n_signal
+    below, above = (
+        math.hypot(end - middle, measurement.yield_error) for end in signal.n_signal_interval
+    )
+    return replace(signal, n_signal_interval=(max(middle - below, 0.0), middle + above))
+
+
+def _as_terms(search: BumpSearch, found: Findings) -> Bump | None:
+    """The strongest bump on the pooled events, with its amplitude, means and widths as terms."""
+    if not found.best:
+        return None
+    bump = found.best[0].bumps
+    events = Events.plain(search.scores[:, bump.variables[0]])
+    shape = bump.parameters._replace(proportions=np.ones((1, 1)))
+    log_ratios = passes.log_density(events, shape) + logit(max(bump.fractions[0], 1e-12))
+    log_ratios -= passes.log_density(events, search.blind_model.mixture.marginals(bump.variables))
+    pulls = ((events.values - bump.means) / bump.widths).clip(-6, 6)
+    shapes = np.column_stack([np.ones(len(pulls)), pulls, pulls**2 - 1])
+    widths = np.append(_AMPLITUDE_WIDTH, np.full(2 * bump.n_variables, _SHAPE_WIDTH))
+    return Bump(np.log(search.pool.odds) + log_ratios.clip(-700, 30), shapes, widths)

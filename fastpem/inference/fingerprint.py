@@ -7,16 +7,16 @@ import numpy as np
 from fastpem.arrays import Floats
 from fastpem.events.samples import Sample
 from fastpem.inference.comparison import Question
-from fastpem.systematics.variations import Variation
+from fastpem.systematics.declared.variations import Side
 from fastpem.version import __version__
 
 
-def fingerprint(nominal: Question, variations: dict[str, Variation]) -> str:
+def fingerprint(nominal: Question) -> str:
     parts = [
         (__version__, nominal.seed, nominal.modelling, nominal.settings),
         (nominal.simulation.variables, _exact(nominal.data)),
         (_exact(nominal.simulation.values), _weights_of(nominal.simulation)),
-        *(_of_variation(name, variation) for name, variation in variations.items()),
+        *((name, v.width, *map(_of_side, v.sides)) for name, v in nominal.variations.items()),
     ]
     if nominal.background is not None:  # The yield is measured over this very mixture.
         mixture = nominal.background.mixture
@@ -24,9 +24,9 @@ def fingerprint(nominal: Question, variations: dict[str, Variation]) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def _of_variation(name: str, variation: Variation) -> tuple[object, ...]:
-    events = None if variation.reweights else _exact(variation.sample.values)
-    return name, events, _weights_of(variation.sample), _rounded(variation.rate_ratio)
+def _of_side(side: Side) -> tuple[object, ...]:
+    events = None if side.reweights else _exact(side.sample.values)
+    return events, _weights_of(side.sample), _rounded(side.rate_ratio)
 
 
 def _weights_of(sample: Sample) -> tuple[object, ...]:

@@ -22,6 +22,8 @@ from fastpem.inference.toys import ENOUGH_EXCEEDANCES, p_value, reaches, signifi
 from fastpem.permutation.pool import Labellings, Pool, pool_events
 from fastpem.printing import Printable
 from fastpem.progress import progress_bar
+from fastpem.systematics.adjustment import recorrected
+from fastpem.systematics.declared.processes import SimulationLike
 
 EVIDENCE = 3.0  # Sigma.
 
@@ -54,7 +56,7 @@ class InjectionScan(Printable):
 
 def injection_scan(
     result: SearchResult,
-    simulation: EventsLike | Background,
+    simulation: SimulationLike | Background,
     signal: EventsLike,
     yields: ArrayLike,
     *,
@@ -69,7 +71,7 @@ def injection_scan(
     Parameters
     ----------
     result : SearchResult
-        The search whose settings are used. Its variations are not fitted.
+        The search whose settings and correction are used. Its variations are not fitted.
     simulation, signal : array, table or paths
         That search's simulation, and simulated signal events, of which only the shape matters.
     yields : sequence of float
@@ -92,15 +94,24 @@ def injection_scan(
     n_experiments = whole_number(n_experiments, "n_experiments", 1, 10**6)
     generator = np.random.default_rng(rng)
     sample, _ = read_simulation_again(result.background, simulation, weights, {}, generator)
+    sample = result.correction.applied_to(sample)
     planted = read_signal(result.background, signal, signal_weights)
     means = _checked_yields(yields, planted)
     modelling, model = result.background.settings, result.settings.signal_model
     background, samples = _background_pool(result, sample, generator)
     planted = samples.alike(planted)
 
+    def corrected(pool: Pool) -> Pool:
+        return (
+            recorrected(pool, sample, result.correction) if result.settings.mismodelling else pool
+        )
+
     toys = result.toys
-    if len(toys) < _N_TOYS or result.varied_outcomes:
-        search = prepare_search(background, modelling, model, generator, progress)
+    if len(toys) < _N_TOYS or result.nuisances:
+        pool = background.with_data(
+            background.toy(generator).labels[0], planted.values[:0], generator
+        )
+        search = prepare_search(corrected(pool), modelling, model, generator, progress)
         seed = np.random.SeedSequence(generator.integers(2**63))
         toys = ToyRun(search, seed).run(range(_N_TOYS), None, None, progress).statistics
 
@@ -114,7 +125,7 @@ def injection_scan(
             for experiment in range(n_experiments):
                 toy = background.toy(generator)
                 added = _draw(planted, generator.poisson(mean), generator)
-                pool = background.with_data(toy.labels[0], added, generator)
+                pool = corrected(background.with_data(toy.labels[0], added, generator))
                 labelling = Labellings(pool.observed.labels, pool.observed.pulls + toy.pulls)
                 search = prepare_search(pool, blind_model, model, generator)
                 row[experiment] = strongest_bumps(search, labelling).statistics[0]

@@ -13,16 +13,26 @@ from fastpem.events.columns import Variable
 from fastpem.events.matching.reconcile import Reconciled, reconcile
 from fastpem.events.samples import Sample, WeightsLike, require_events
 from fastpem.events.sampling import Budget, read_like, read_values
-from fastpem.events.tables import EventsLike, open_table
+from fastpem.events.tables import EventsLike, Table, open_table
+from fastpem.inference.result import SearchResult
 from fastpem.model.penalty import PenaltyChoice
 from fastpem.model.transform import TransformName
-from fastpem.systematics.variations import (
+from fastpem.systematics.declared.processes import (
+    SimulationLike,
+    Source,
+    has_processes,
+    open_sources,
+    read_sources,
+    sides_for,
+)
+from fastpem.systematics.declared.variations import (
+    UpDown,
     Variation,
     VariationsLike,
     checked_variations,
     following,
-    read_varied,
     reweightings,
+    sides_of,
     vary_sample,
 )
 
@@ -46,7 +56,7 @@ def modelling_of(
 
 
 def read_inputs(
-    simulation: EventsLike | Background,
+    simulation: SimulationLike | Background,
     data: EventsLike,
     variables: Sequence[Variable] | None,
     weights: WeightsLike,
@@ -68,21 +78,40 @@ def read_inputs(
         values = read_values(observed, sample)
         varied = vary_sample(sample, declared, budget_for(values))
     else:
-        background, table = None, open_table(simulation, "the simulation")
-        others = [weighting.given for weighting in reweightings(declared, table).values()]
-        chosen, left_out = background_variables([table, observed], variables, weights, *others)
-        names = None if table.is_by_position(chosen) else chosen
+        background, sources = None, open_sources(simulation, weights)
+        chosen, left_out = _shared_variables(sources, observed, variables, declared)
+        names = None if sources[0].table.is_by_position(chosen) else chosen
         values = observed.matrix(observed.matching(names, len(chosen)))
         require_events(len(values), observed.role)
-        sample, varied = read_varied(table, chosen, weights, declared, budget_for(values))
+        sample, varied = read_sources(
+            sources, [chosen] * len(sources), declared, budget_for(values)
+        )
         sample = sample.without(left_out)
     samples = reconcile(sample, values)
     return samples, background if samples.simulation is sample else None, following(varied, samples)
 
 
+def _shared_variables(
+    sources: list[Source],
+    data: Table,
+    variables: Sequence[Variable] | None,
+    declared: dict[str, Any],
+) -> tuple[tuple[Variable, ...], tuple[Variable, ...]]:
+    """The variables of all processes, and the identifiers that are left out."""
+    sides, chosen = sides_of(declared), []
+    for name, table, weights, *_ in sources:
+        own = sides if name is None else sides_for(name, sides, sources)
+        others = [weighting.given for weighting in reweightings(own, table).values()]
+        chosen.append(background_variables([table, data], variables, weights, *others))
+    shared = tuple(name for name in chosen[0][0] if all(name in own for own, _ in chosen))
+    if not shared:
+        raise ValueError("The processes and the data have no numeric column in common.")
+    return shared, chosen[0][1]
+
+
 def read_simulation_again(
     background: Background,
-    simulation: EventsLike | Background,
+    simulation: SimulationLike | Background,
     weights: WeightsLike,
     variations: dict[str, Any],
     rng: np.random.Generator,
@@ -101,11 +130,30 @@ def read_simulation_again(
         sample = simulation.require_events()
         return sample, vary_sample(sample, variations, budget)
     weights = earlier.origin.weight_column if weights is None else weights
-    if weights is None and earlier.origin.weight_sum is not None:
-        raise ValueError("The search had an array of weights. Give it here too, as `weights=`.")
-    table = open_table(simulation, "the simulation")
-    columns = table.matching(earlier.names, len(earlier.variables))
-    return read_varied(table, columns, weights, variations, budget)
+    if weights is None and earlier.origin.weight_sum is not None and not has_processes(simulation):
+        raise ValueError(
+            "The search had processes or an array of weights. Give the same processes here, or "
+            "that array as `weights=`."
+        )
+    sources = open_sources(simulation, weights)
+    columns = [s.table.matching(earlier.names, len(earlier.variables)) for s in sources]
+    return read_sources(sources, columns, variations, budget)
+
+
+def declared_columns(result: SearchResult) -> dict[str, Any]:
+    columns = result.settings.variation_columns.items()
+    return {name: UpDown(*own) if len(own) > 1 else own[0] for name, own in columns}
+
+
+def variations_again(result: SearchResult, given: VariationsLike) -> dict[str, Any]:
+    """All variations of a search: those that were columns, and the others as they are `given`."""
+    declared = declared_columns(result) | checked_variations(given)
+    if missing := [name for name in result.varied_outcomes if name not in declared]:
+        raise ValueError(
+            f"The search had the variations {missing}, and its background depends on them. Give "
+            "them here too, as `variations=`."
+        )
+    return declared
 
 
 def read_signal(background: Background, signal: EventsLike, weights: WeightsLike) -> Sample:

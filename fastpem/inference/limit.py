@@ -1,8 +1,9 @@
 """`upper_limit`: how much of a given signal the data can hold."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import xlog1py
@@ -13,20 +14,19 @@ from fastpem.blas import serial_blas
 from fastpem.events.matching.reconcile import reconcile
 from fastpem.events.samples import Sample, WeightsLike, effective_weights
 from fastpem.events.tables import EventsLike
-from fastpem.inference.inputs import read_signal, read_simulation_again
+from fastpem.inference.comparison import Question, adjust
+from fastpem.inference.inputs import read_signal, read_simulation_again, variations_again
 from fastpem.inference.result import SearchResult, require_result
 from fastpem.printing import Printable
 from fastpem.progress import OnPass, progress_bar
-from fastpem.systematics.morphing import Morpher
-from fastpem.systematics.nuisances import NuisanceFit
-from fastpem.systematics.variations import (
-    Variation,
+from fastpem.systematics.adjustment import Adjusted
+from fastpem.systematics.declared.processes import SimulationLike
+from fastpem.systematics.declared.variations import (
     VariationsLike,
-    checked_variations,
     following,
-    rate_range,
     require_plausible,
 )
+from fastpem.systematics.measurement import corrected_simulation
 
 CONFIDENCE = 0.95
 
@@ -34,7 +34,7 @@ _FEWEST_SIGNAL_EVENTS = 40
 _BIN_EDGES = (0.02, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)  # Quantiles of the signal's scores.
 _N_BINS = len(_BIN_EDGES) + 1
 _NEGLIGIBLE = 10.0  # A fall in log-likelihood.
-_SLIDE_STEP = 0.25
+_LEAST_SHIFT = 1e-4
 _GRID = 33
 _NUDGE = 1e-6  # Of a nuisance, for its slope.
 _N_PAIRS = 8  # Of toys, for the expected limit.
@@ -69,7 +69,7 @@ class _Template(NamedTuple):
 
 def upper_limit(
     result: SearchResult,
-    simulation: EventsLike | Background,
+    simulation: SimulationLike | Background,
     data: EventsLike,
     signal: EventsLike,
     *,
@@ -84,7 +84,7 @@ def upper_limit(
     Parameters
     ----------
     result : SearchResult
-        The search whose variables, rate and variations are used.
+        The search whose variables, rate, variations and `mismodelling` are used.
     simulation, data, signal : array, table or paths
         That search's samples, and simulated signal events, of which only the shape matters.
     weights, signal_weights, variations : optional
@@ -101,7 +101,7 @@ def upper_limit(
     """
     require_result(result)
     background, generator = result.background, np.random.default_rng(rng)
-    declared = _all_variations(result, variations)
+    declared = variations_again(result, variations)
     sample, varied = read_simulation_again(background, simulation, weights, declared, generator)
     expectation = result.settings.expected_background
     require_plausible(varied, has_rate=expectation is not None)
@@ -119,37 +119,44 @@ def upper_limit(
     def template(events: Sample) -> _Template:
         return _Template.of(bins_of(events.values), events)
 
-    fitted, *others = map(template, _backgrounds(sample, list(varied.values()), values, generator))
-    shifts = np.array([other.shares - fitted.shares for other in others]).reshape(-1, _N_BINS)
-    model = _Counts(template(unseen), fitted, shifts, expectation, rate_range(varied.values()))
+    question = Question(
+        sample, varied, values, None, background.settings, result.settings, result.seed, progress
+    )
+    adjusted = adjust(question)[1]
+    fitted = template(corrected_simulation(adjusted, adjusted.fit))
+    model = _Counts(template(unseen), fitted, *_nuisance_shifts(adjusted, bins_of))
     observed = np.bincount(bins_of(values), minlength=_N_BINS).astype(float)
     return UpperLimit(model.limit(observed), model.expected_limit(observed))
 
 
-def _backgrounds(
-    nominal: Sample, variations: list[Variation], data: Floats, rng: np.random.Generator
-) -> Iterator[Sample]:
-    """The one that fits the data best, and then those that it may move towards."""
-    if not variations:
-        yield nominal
-        return
-    morpher, every = Morpher(nominal, variations, rng), np.arange(len(variations))
-    best = NuisanceFit(morpher, data, rng).best(every, np.zeros(len(every), dtype=bool))
-    yield from (morpher.sample(best, rng), nominal, *(v.sample for v in variations))
-    for index in np.flatnonzero(best.slid):  # A slide is curved, so its ends do not show its way.
-        for step in (-_SLIDE_STEP, _SLIDE_STEP):
-            slid = (best.slid + step * (every == index)).clip(0, 1)
-            yield morpher.sample(best._replace(slid=slid), rng)
+def _nuisance_shifts(
+    adjusted: Adjusted, bins_of: Callable[[Floats], np.ndarray]
+) -> tuple[Floats, Floats, tuple[float, float] | None]:
+    """What the search's likelihood knows of the log of each bin's background, but for its count.
 
-
-def _all_variations(result: SearchResult, given: VariationsLike) -> dict[str, Any]:
-    declared = result.settings.variation_columns | checked_variations(given)
-    if missing := [name for name in result.varied_outcomes if name not in declared]:
-        raise ValueError(
-            f"The search had the variations {missing}, and a limit without them would be too "
-            "tight. Give them here too, as `variations=`."
-        )
-    return declared
+    That is a Gaussian: a mean (bins,), and independent shifts (any, bins) of one standard
+    deviation. The counts are left out because the limit's own likelihood has them.
+    """
+    fit = adjusted.fit
+    rate = adjusted.rate(fit, len(adjusted.samples.data))
+    bins, variances = bins_of(fit.pool.events.values), fit.chances * (1 - fit.chances)
+    information = np.bincount(bins, variances, _N_BINS).clip(min=_EMPTY)
+    means = (
+        np.array([np.bincount(bins, variances * x, _N_BINS) for x in fit.columns.T]) / information
+    )
+    residuals = np.bincount(bins, fit.pool.is_data - fit.chances, _N_BINS)
+    # The constant has no prior, and the bins tell all that there is to know of it.
+    curvature = (fit.curvature - means * information @ means.T)[1:, 1:]
+    slopes = means[1:] - (means[1:] @ information / information.sum())[:, None]
+    slopes[: len(adjusted.rate_slopes)] += adjusted.rate_slopes[:, None]
+    response = np.linalg.solve(curvature, slopes).T
+    sizes, axes = np.linalg.eigh(response @ slopes)
+    shifts = (axes * np.sqrt(sizes.clip(min=0))).T[sizes > _LEAST_SHIFT**2]
+    expectation = None
+    if rate.n_counted:  # The noise of the simulation is in its template already.
+        variance = 1 / rate.n_counted - 1 / adjusted.simulation.origin.effective_size
+        expectation = rate.expected, rate.expected * math.sqrt(variance * (variance > 1e-14))
+    return -response @ means[1:] @ residuals, shifts, expectation
 
 
 def _binning(
@@ -185,9 +192,9 @@ class _Counts:
 
     signal: _Template
     background: _Template
-    shifts: Floats  # (any, bins): how the background's shares may change.
+    offsets: Floats  # (bins,): on the log of the background
+    shifts: Floats  # (any, bins): on that too, each times a parameter with the constraint N(0, 1)
     expectation: tuple[float, float] | None
-    rate_range: tuple[float, float]
 
     def limit(self, counts: Floats) -> float:
         """The yield below which 95% of the profile likelihood's area lies.
@@ -215,11 +222,14 @@ class _Counts:
         from scipy.stats import binom  # Slow to import, and seldom needed.
 
         shares, weights = self.background
+        unbiased = replace(self, offsets=np.zeros(_N_BINS))
         pooled = observed + shares.clip(min=0) / weights
         odds = weights * (self.expectation[0] if self.expectation else observed.sum())
         dealt = binom.ppf(_mirrored_levels(), pooled.round(), odds / (1 + odds))
         limits = [
-            replace(self, background=_Template((pooled - counts) * weights, weights)).limit(counts)
+            replace(unbiased, background=_Template((pooled - counts) * weights, weights)).limit(
+                counts
+            )
             for counts in dealt
         ]
         return float(np.median(limits))
@@ -229,22 +239,24 @@ class _Counts:
         from scipy.optimize import minimize  # Slow to import, and seldom needed.
 
         count, deviation = self.expectation or (counts.sum(), np.inf)
-        lowest, highest = (count * ratio for ratio in self.rate_range)
         step = np.sqrt(counts.sum() + 1)  # Of the total, for a unit of the first nuisance.
         guesses = (counts.sum() - yields).clip(min=0)
-        guesses = guesses.clip(lowest, highest) if deviation < step else guesses
+        guesses = np.full(_GRID, count) if deviation < step else guesses
         signal = self.signal.times(yields[:, None])
-        bounds = np.tile([0.0, 1.0], (len(yields), 1 + len(self.shifts), 1))
-        totals = np.array([max(lowest - 10 * deviation, 0.0), highest + 10 * deviation])
+        # Each shift is fitted in units of about its final error, which makes the fit converge fast.
+        units = 1 / np.sqrt(1 + self.shifts**2 @ counts)
+        bounds = np.tile(np.append(1, 10 / units)[:, None] * [-1, 1], (_GRID, 1, 1))
+        totals = np.array([max(count - 10 * deviation, 0.0), count + 10 * deviation])
         bounds[:, 0] = (totals - guesses[:, None]) / step
         nudges = _NUDGE * np.eye(bounds.shape[1] + 1, bounds.shape[1], -1)[:, None]
 
         def costs(nuisances: Floats) -> Floats:
             total = (guesses + step * nuisances[..., 0]).clip(min=_EMPTY)
-            shares = self.background.shares + nuisances[..., 1:] @ self.shifts
-            background = _Template(shares, self.background.weights).times(total[..., None])
-            pull = (total - total.clip(lowest, highest)) / (deviation or np.inf)
-            return _poisson_cost(counts, background, signal) + pull**2 / 2
+            pulls = nuisances[..., 1:] * units
+            factors = np.exp((self.offsets + pulls @ self.shifts).clip(-30, 30))
+            background = self.background.times(total[..., None] * factors)
+            squares = (pulls**2).sum(axis=-1) + ((total - count) / (deviation or np.inf)) ** 2
+            return _poisson_cost(counts, background, signal) + squares / 2
 
         def sum_and_slopes(flat: Floats) -> tuple[float, Floats]:
             nudged = costs(flat.reshape(len(yields), -1) + nudges)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,12 +12,16 @@ from fastpem.background.fit import Background
 from fastpem.background.goodness_of_fit import GoodnessOfFit
 from fastpem.bumps.preparation import SignalModel
 from fastpem.events.matching.reconcile import Adjustments
+from fastpem.inference.agreement import Agreement, ShapeTest
 from fastpem.inference.tail import Extrapolation, Tail, extrapolate, fit_tail, log_labellings
 from fastpem.inference.toys import Toys, p_value, reaches, significance
 from fastpem.model.forms import FormName, form_named
 from fastpem.model.penalty import PenaltyChoice
 from fastpem.printing import Printable
 from fastpem.signal.record import SignalFit
+from fastpem.systematics.record import Correction, Difference, Nuisance
+
+Mismodelling: TypeAlias = Literal["smooth"] | None
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,8 @@ class SearchSettings:
     covariance: FormName
     penalty: PenaltyChoice
     expected_background: tuple[float, float] | None
-    variation_columns: dict[str, str]  # Of the variations that were declared by a column's name.
+    variation_columns: dict[str, tuple[str, ...]]  # Of the variations that were declared by name.
+    mismodelling: Mismodelling
 
     @property
     def signal_model(self) -> SignalModel:
@@ -45,7 +50,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Effect:
-    """What a search gives if one variation alone, or none, may adjust the background."""
+    """What a search gives with its variations or without, and how much of one the data ask for."""
 
     strength: float
     p_value: float
@@ -68,6 +73,9 @@ class SearchResult(Printable):
     settings: SearchSettings
     nominal_outcome: Outcome
     varied_outcomes: dict[str, Outcome]
+    nuisances: dict[str, Nuisance]
+    correction: Correction
+    shape_test: ShapeTest
     fingerprint: str  # Of all that decides the result, but for the choice of toys.
 
     def __post_init__(self) -> None:
@@ -100,6 +108,12 @@ class SearchResult(Printable):
     def is_bound(self) -> bool:
         """No toy reached the data, so the p-value is an upper bound."""
         return self._is_bound(self.statistic)
+
+    @property
+    def agreement(self) -> Agreement:
+        """Whether the data follow the simulation as given, within the declared variations."""
+        bump = Difference("excess", self.signal.selected_variables, self.signal.fraction)
+        return self.shape_test.beside(self.p_value, self.is_bound, bump)
 
     @property
     def extrapolated_significance(self) -> float:
@@ -187,7 +201,8 @@ def merge_named(shards: dict[str, SearchResult]) -> SearchResult:
     # Unlike CPUs may find other statistics. The least counts, whatever the order of the shards.
     ordered = sorted(shards.values(), key=lambda shard: shard.statistic)
     toys = Toys.join(Toys(s.toys, s.toy_numbers, s.stopped_early) for s in ordered)
-    return ordered[0].with_toys(toys)
+    shape_test = max((shard.shape_test for shard in ordered), key=lambda test: len(test.toys))
+    return replace(ordered[0], shape_test=shape_test).with_toys(toys)
 
 
 def require_result(result: object, what: str = "`result`") -> None:

@@ -11,24 +11,35 @@ from fastpem.arrays import RandomSource
 from fastpem.background.fit import Background
 from fastpem.em.expected_count import ExpectedLike, checked_expectation
 from fastpem.events.columns import Variable
+from fastpem.events.matching.reconcile import Reconciled
 from fastpem.events.samples import WeightsLike
 from fastpem.events.tables import EventsLike
-from fastpem.inference.comparison import THINNING, TOYS, Question, compare, stream
+from fastpem.inference import agreement
+from fastpem.inference.comparison import (
+    AGREEMENT,
+    THINNING,
+    TOYS,
+    Comparison,
+    Question,
+    compare,
+    stream,
+)
 from fastpem.inference.fingerprint import fingerprint
 from fastpem.inference.inputs import modelling_of, read_inputs, whole_number
-from fastpem.inference.result import SearchResult, SearchSettings
+from fastpem.inference.result import Mismodelling, SearchResult, SearchSettings
 from fastpem.inference.running import ToyRun, require_executor
 from fastpem.inference.toys import Toys
-from fastpem.inference.variations import compare_varied
 from fastpem.interrupts import one_interrupt
 from fastpem.model.forms import FormName
 from fastpem.model.penalty import PenaltyChoice
 from fastpem.model.transform import TransformName
-from fastpem.systematics.variations import (
+from fastpem.systematics.declared.processes import SimulationLike
+from fastpem.systematics.declared.variations import (
     VariationsLike,
     columns_of,
     require_plausible,
 )
+from fastpem.systematics.record import Nuisance
 
 MOST_TOYS = 10**9
 
@@ -48,13 +59,14 @@ class Interrupted(KeyboardInterrupt):
 
 
 def search(
-    simulation: EventsLike | Background,
+    simulation: SimulationLike | Background,
     data: EventsLike,
     *,
     variables: Sequence[Variable] | None = None,
     weights: WeightsLike = None,
     expected_background: ExpectedLike = None,
     variations: VariationsLike = None,
+    mismodelling: Mismodelling = "smooth",
     covariance: FormName = "full",
     transform: TransformName | None = None,
     penalty: PenaltyChoice = "auto",
@@ -64,11 +76,11 @@ def search(
     rng: RandomSource = None,
     progress: bool | None = None,
 ) -> SearchResult:
-    """Look for an excess in the data over simulated background events.
+    """Look for a localised excess in the data over simulated background events.
 
     Parameters
     ----------
-    simulation : array, table, paths or Background
+    simulation : array, table, paths, {name: Process} or Background
         Simulated background events, with events in rows and variables in columns.
     data : array, table or paths
         Observed events. Tables are matched by column name, and bare arrays by position.
@@ -80,7 +92,11 @@ def search(
         The number of background events expected in the data, and its standard deviation.
         Without it, only the shapes of the samples are compared.
     variations : dict, optional
-        Other weights or other events, by name. An excess that they explain is no discovery.
+        Other weights or other events by name, alone or as `UpDown` pairs. Each is one standard
+        deviation of a fitted nuisance parameter. An excess that they explain is no discovery.
+    mismodelling : "smooth" or None
+        With "smooth", the simulation is smoothly corrected to the data, and only a localised
+        excess counts. None trusts the simulation as given.
     covariance : {"full", "diag", "tied"}
         The form of the Gaussians' covariances.
     transform : {"normal_scores", "standardize"}, optional
@@ -101,7 +117,8 @@ def search(
     Returns
     -------
     SearchResult
-        The global p-value and the fitted signal. Print it for a summary.
+        The global p-value, the fitted signal, and the `agreement` of data and simulation. Print it
+        for a summary.
 
     Examples
     --------
@@ -116,41 +133,57 @@ def search(
     first = whole_number(0 if first_toy is None else first_toy, "first_toy", 0, 10**15)
     numbers = range(first, first + whole_number(n_toys, "n_toys", 0, MOST_TOYS))
     require_executor(executor)
+    if not (mismodelling is None or (isinstance(mismodelling, str) and mismodelling == "smooth")):
+        raise ValueError(f'`mismodelling` must be "smooth" or None, not {mismodelling!r}.')
 
     thinning = stream(seed, THINNING)
     samples, background, varied = read_inputs(
         simulation, data, variables, weights, variations, thinning, executor
     )
     require_plausible(varied, has_rate=expectation is not None)
-    settings = SearchSettings(covariance, penalty, expectation, columns_of(variations, varied))
+    columns = columns_of(variations, varied)
+    settings = SearchSettings(covariance, penalty, expectation, columns, mismodelling)
     question = Question(
-        samples.simulation, samples.data, background, modelling, settings, seed, progress
+        samples.simulation, varied, samples.data, background, modelling, settings, seed, progress
     )
 
-    nominal = compare(question)
-    best, outcomes = compare_varied(nominal, varied)
-    # Any allowed background that explains the excess takes the discovery away.
-    statistics = [best.statistic, nominal.statistic, *(o.statistic for o in outcomes.values())]
-    adjustments = samples.with_wild(nominal.bump_search.pool.partition.wild_rows)
-    untested = SearchResult(
-        min(statistics),
-        *Toys.none(),
-        seed,
-        len(samples.data),
-        replace(best.signal, adjustments=adjustments),
-        settings,
-        nominal.outcome(),
-        outcomes,
-        fingerprint(question, varied),
-    )
-
-    toys = ToyRun(best.bump_search, stream(seed, TOYS))
-    stop_at = max(statistics) if first_toy is None else None
+    found = compare(question)
+    n_shape_toys = len(numbers) if first_toy is None or not numbers else agreement.MOST_TOYS
+    untested = _recorded(question, found, samples, n_shape_toys)
+    toys = ToyRun(found.bump_search, stream(seed, TOYS))
+    stop_at = found.statistic if first_toy is None else None
     with one_interrupt():
         try:
             return untested.with_toys(toys.run(numbers, stop_at, executor, progress))
         except KeyboardInterrupt:
             raise Interrupted(untested.with_toys(toys.finished())) from None
+
+
+def _recorded(
+    question: Question, found: Comparison, samples: Reconciled, n_shape_toys: int
+) -> SearchResult:
+    """The result, as yet without the toys of the bump search."""
+    measurement, declared = found.measurement, question.variations
+    fitted = dict(zip(question.fitted_variations, measurement.nuisances, strict=True))
+    processes = {name: variation for name, variation in declared.items() if variation.is_process}
+    plain = found if processes == declared else compare(replace(question, variations=processes))
+    adjustments = samples.with_wild(found.bump_search.pool.partition.wild_rows)
+    return SearchResult(
+        found.statistic,
+        *Toys.none(),
+        question.seed,
+        len(samples.data),
+        replace(found.signal, adjustments=adjustments),
+        question.settings,
+        plain.outcome(0.0),
+        {name: found.outcome(fitted[name].pull) for name in declared if name not in processes},
+        {name: fitted.get(name, Nuisance(0.0, 0.0, 0.0)) for name in declared},
+        measurement.correction,
+        agreement.shape_test(
+            found.declared, measurement.differences, n_shape_toys, question.rng(AGREEMENT)
+        ),
+        fingerprint(question),
+    )
 
 
 def _seed_of(rng: RandomSource) -> int:

@@ -102,9 +102,6 @@ class NormalScores:
         result[tied] = np.log(end - start) + (median**2 + math.log(2 * math.pi)) / 2
         return result
 
-    def is_tied(self, values: Floats) -> Flags:
-        return np.isin(self._snapped(values), self.knots[self.above > self.below])
-
     def _snapped(self, values: Floats) -> Floats:
         """A value that is a tied one but for the rounding of float32 becomes that one."""
         steps = self.knots[self.above > self.below]

@@ -6,7 +6,7 @@ the variables, for observed events too, and so are the odds that an event is dat
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -36,9 +36,7 @@ class Labellings:
     """Ways to label the pool, of which one is the observed and the others are toys."""
 
     labels: Flags  # (labellings, events): True for data
-    pulls: (
-        Floats  # (labellings,): by how many standard deviations the data outnumber the expectation
-    )
+    pulls: Floats  # (labellings,): the data's number less its expectation, in standard deviations
 
     @staticmethod
     def join(batches: "list[Labellings]") -> "Labellings":
@@ -63,6 +61,8 @@ class Pool:
     n_observed: int
     n_negative: float  # What the negative events that joined the data weigh.
     rate: Rate
+    # (events, any): terms of the log-odds that were fitted to the labels. The first is constant.
+    terms: np.ndarray = field(default_factory=lambda: np.empty((0, 0), dtype=np.float32))
 
     @cached_property
     def sample(self) -> Sample:
@@ -91,15 +91,16 @@ class Pool:
         return Labellings(self.is_data[None], np.array([self.rate.pull(self.n_observed)]))
 
     def toy(self, rng: np.random.Generator) -> Labellings:
-        """As many events as there are data, drawn as nature would without a signal.
-
-        The labels say nothing about the total, so its pull is drawn apart from them.
-        """
+        """As many events as there are data, drawn as nature would without a signal."""
         labels = np.zeros(len(self.is_data), dtype=bool)
         for members, count in zip(self._members, self._data_counts(rng), strict=True):
             if count:
                 labels[members[rng.choice(len(members), count, False, shuffle=False)]] = True
-        return Labellings(labels[None], rng.standard_normal(1) * (self.rate.n_counted > 0))
+        return Labellings(labels[None], self.rate_pull(rng))
+
+    def rate_pull(self, rng: np.random.Generator) -> Floats:
+        """The labels say nothing about the total, so a toy's pull is drawn apart from them."""
+        return rng.standard_normal(1) * (self.rate.n_counted > 0)
 
     def rate_prior(self, pulls: Floats) -> tuple[Floats, float]:
         """Each labelling's ln(expected / observed) of its data, and the precision of that."""

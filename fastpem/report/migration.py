@@ -45,8 +45,25 @@ def _search_result(old: Content) -> Content:
     signal = _signal_fit(old["signal"])
     if old["settings"]["expected_background"] is not None:  # `fraction` then held λ.
         signal["fraction"] = float(signal["n_signal"]) / old["n_observed"]
+    columns = [[name, [column]] for name, column in old["settings"]["variation_columns"]]
+    simulation, nothing = signal["background"]["simulation"], {"shape": [0], "base64": ""}
     return {
         **old,
+        "settings": {**old["settings"], "variation_columns": columns, "mismodelling": None},
+        "nuisances": [
+            [name, {"pull": outcome["strength"], "error": "nan", "impact": "nan", "is_free": False}]
+            for name, outcome in old["varied_outcomes"]
+        ],
+        "correction": {
+            "variables": simulation["variables"],
+            "by_position": simulation["by_position"],
+            "size": 0,
+            "moves": [],
+            "terms": [],
+            "edges": nothing,
+            "log_weights": {"variables": [], "tables": nothing},
+        },
+        "shape_test": {"statistic": "nan", "toys": [], "broad": [], "strongest": []},
         "signal": signal,
         "stopped_early": _has_stopped_early(old),
     }

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from fastpem.background.fit import Background
 from fastpem.events.columns import Variable
 from fastpem.events.matching.reconcile import Adjustments
+from fastpem.inference.agreement import NOTEWORTHY
 from fastpem.inference.injection import EVIDENCE, InjectionScan
 from fastpem.inference.limit import UpperLimit
 from fastpem.inference.result import Effect, SearchResult
@@ -14,8 +15,10 @@ from fastpem.inference.toys import ENOUGH_EXCEEDANCES
 from fastpem.mixture.fit import MixtureFit
 from fastpem.printing import Page, page_of
 from fastpem.signal.record import Component, SignalFit
+from fastpem.systematics.moves import Move
+from fastpem.systematics.record import Difference, Nuisance
 
-_NOTEWORTHY = 0.05
+_MOST_DIFFERENCES = 6
 _POOR_FIT = 0.01
 _MOST_NAMES = 12
 
@@ -25,15 +28,10 @@ Row = tuple[str, str]
 @page_of.register
 def _search_page(result: SearchResult) -> Page:
     rows = _extrapolation_rows(result) + _signal_rows(result.signal, bump_label(result))
+    rows += _agreement_rows(result) + _background_rows(result.background)
     rows.append(("data", f"{result.n_observed:,} events, {_expectation(result)}"))
     rows += _adjustment_rows(result.adjustments)
-    if result.variations:
-        rows.append(("without variations", _effect(result.without_variations)))
-    for name, effect in result.variations.items():
-        text = f"{_effect(effect)}; the data ask for {effect.strength:.0%} of this variation"
-        if 2 * effect.n_simulated < result.without_variations.n_simulated:
-            text += f", which leaves ONLY {effect.n_simulated:,.0f} effective events"
-        rows.append((f"with {shown_name(name)} alone", text))
+    rows += _nuisance_rows(result)
     if result.n_failed_toys:
         rows.append(
             ("FAILED TOYS", f"{result.n_failed_toys}, counted as having as strong an excess")
@@ -66,7 +64,8 @@ def _limit_page(limit: UpperLimit) -> Page:
 
 @page_of.register
 def _signal_page(signal: SignalFit) -> Page:
-    rows = _signal_rows(signal, "signal") + _adjustment_rows(signal.adjustments)
+    rows = _signal_rows(signal, "signal") + _background_rows(signal.background)
+    rows += _adjustment_rows(signal.adjustments)
     return Page("Signal fit, without a p-value", rows)
 
 
@@ -88,7 +87,7 @@ def _mixture_page(fit: MixtureFit) -> Page:
 
 
 def bump_label(result: SearchResult) -> str:
-    return "largest bump" if result.p_value > _NOTEWORTHY else "signal"
+    return "largest bump" if result.p_value > NOTEWORTHY else "signal"
 
 
 def _verdict(result: SearchResult) -> str:
@@ -101,7 +100,7 @@ def _verdict(result: SearchResult) -> str:
     else:
         reached = f"{result.n_reached:,} of {n_toys:,} toys had as strong an excess"
         verdict = f"p = {p}, Z = {z} (global): {reached}"
-    if result.p_value > _NOTEWORTHY:
+    if result.p_value > NOTEWORTHY:
         finding = "Too few toys to tell" if result.is_bound else "No significant excess"
         verdict = f"{finding}. {verdict}"
     elif n_toys:
@@ -126,6 +125,74 @@ def _extrapolation_rows(result: SearchResult) -> list[Row]:
     if len(result.toys) < FEWEST_TOYS:
         return []
     return [("extrapolation", "withheld: the toys have no smooth tail to follow")]
+
+
+def _agreement_rows(result: SearchResult) -> list[Row]:
+    """How the data differ from the simulation as given, and what was done about it."""
+    agreement, correction = result.agreement, result.correction
+    rows = []
+    if not math.isnan(p := agreement.p_value):
+        verdict = "DO NOT follow" if p <= NOTEWORTHY else "are compatible with"
+        given = "within its uncertainties" if result.nuisances else "as given"
+        p_text = f"p {'<=' if agreement.is_bound else '='} {p:.2g}"
+        verdict = f"the data {verdict} the simulation {given}"
+        is_open = agreement.is_bound and p > NOTEWORTHY
+        rows.append(("agreement", f"{p_text}: {'too few toys to tell' if is_open else verdict}"))
+    broad = [_difference(d) for d in agreement.differences if d.kind == "broad"]
+    if broad:
+        cause = "A flaw of the simulation or a broad signal could cause that"
+        rows.append(("broad difference", f"{'; '.join(broad[:_MOST_DIFFERENCES])}. {cause}"))
+    if result.p_value > NOTEWORTHY:  # Else the one local difference is the signal.
+        rows += [
+            (f"local {d.kind}", _difference(d)) for d in agreement.differences if d.kind != "broad"
+        ]
+    steps = [_move(move, correction.variables) for move in correction.moves]
+    steps += [f"reweighted by {_percent(correction.size)} rms"] * bool(correction.terms)
+    if steps:
+        rows.append(("correction", f"before the search, the simulation was {_listed(steps)}"))
+    return rows
+
+
+def _difference(difference: Difference) -> str:
+    kind, size = difference.kind, _percent(abs(difference.size))
+    if not difference.variables:
+        return f"the total is {size} too {'high' if difference.size > 0 else 'low'} in the data"
+    where = " with ".join(map(shown_name, difference.variables))
+    return f"{size} {'rms' if kind == 'broad' else 'of the data,'} in {where}"
+
+
+def _move(move: Move, names: Sequence[Variable]) -> str:
+    ways = [f"scaled by {move.scale:+.2%}"] * bool(move.scale)
+    ways += [f"shifted by {move.shift:+.3g}"] * bool(move.shift)
+    pairs = zip(move.ends, move.targets, strict=True)
+    ways += [f"stretched from {end:.4g} to {target:.4g}" for end, target in pairs if end != target]
+    return f"{' and '.join(ways)} in {shown_name(names[move.variable])}"
+
+
+def _nuisance_rows(result: SearchResult) -> list[Row]:
+    """Those with the largest impact on the yield come first."""
+    fitted = [(name, nuisance) for name, nuisance in result.nuisances.items() if nuisance.error]
+    fitted.sort(key=lambda pair: -abs(pair[1].impact))
+    rows = [(shown_name(name), _nuisance(nuisance)) for name, nuisance in fitted[:_MOST_NAMES]]
+    if len(fitted) > _MOST_NAMES:
+        rows.append((f"{len(fitted) - _MOST_NAMES} more", "with less impact, in `nuisances`"))
+    if result.variations:
+        rows.append(("without variations", _effect(result.without_variations)))
+    return rows
+
+
+def _nuisance(nuisance: Nuisance) -> str:
+    if math.isnan(nuisance.error):  # A file of format 1 has no errors.
+        return f"the data ask for {nuisance.pull:.0%} of this variation"
+    pull = "pull {} +- {}".format(*_rounded((nuisance.pull, nuisance.error), nuisance.error))
+    if nuisance.is_free:
+        factor = _rounded((1 + nuisance.pull, nuisance.error), nuisance.error)
+        pull = "{} +- {} times its given size".format(*factor)
+    return f"{pull}, impact {nuisance.impact:+,.1f} events"
+
+
+def _percent(share: float) -> str:
+    return f"{float(f'{100 * share:.2g}'):g}%"
 
 
 def _adjustment_rows(adjustments: Adjustments) -> list[Row]:
@@ -166,13 +233,10 @@ def _effect(effect: Effect) -> str:
 
 def _signal_rows(signal: SignalFit, label: str) -> list[Row]:
     if not signal.components:
-        return [
-            (label, "none: the data show no excess at all"),
-            *_background_rows(signal.background),
-        ]
+        return [(label, "none: the data show no excess at all")]
     low, high = signal.n_signal_interval
     n_signal, low_text, high_text = _rounded((signal.n_signal, low, high), max((high - low) / 2, 1))
-    share = f"{float(f'{100 * signal.fraction:.2g}'):g}% of the data"
+    share = f"{_percent(signal.fraction)} of the data"
     rows = [(label, f"{n_signal} events (68%: {low_text} to {high_text}), {share}")]
     ranked = [name for name in signal.variable_ranking if name in signal.selected_variables]
     for number, component in enumerate(signal.components, 1):
@@ -181,8 +245,7 @@ def _signal_rows(signal: SignalFit, label: str) -> list[Row]:
         rows += [
             (f"  {shown_name(name)}", _shape(component, name)) for name in ranked[:_MOST_NAMES]
         ]
-    rows.append(("fit", _convergence(signal.converged, signal.n_iter)))
-    return rows + _background_rows(signal.background)
+    return [*rows, ("fit", _convergence(signal.converged, signal.n_iter))]
 
 
 def _background_rows(background: Background) -> list[Row]:

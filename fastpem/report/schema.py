@@ -16,6 +16,7 @@ from fastpem.background.fit import Background, Settings
 from fastpem.background.goodness_of_fit import GoodnessOfFit
 from fastpem.events.matching.reconcile import Adjustments
 from fastpem.events.samples import Origin, Sample
+from fastpem.inference.agreement import ShapeTest
 from fastpem.inference.injection import InjectionScan
 from fastpem.inference.limit import UpperLimit
 from fastpem.inference.result import Outcome, SearchResult, SearchSettings
@@ -27,6 +28,9 @@ from fastpem.model.penalty import Penalty
 from fastpem.model.transform import NormalScores, Standardization, Transform
 from fastpem.report.names import decode_name, encode_name
 from fastpem.signal.record import Component, SignalFit
+from fastpem.systematics.cells import Surface
+from fastpem.systematics.moves import Move
+from fastpem.systematics.record import Correction, Difference, Nuisance, Term
 
 
 class Codec(NamedTuple):
@@ -35,7 +39,7 @@ class Codec(NamedTuple):
     record: type = object
 
 
-def _record(kind: type, **fields: Codec) -> Codec:
+def _record(kind: type, /, **fields: Codec) -> Codec:
     return Codec(
         lambda record: {name: c.encode(getattr(record, name)) for name, c in fields.items()},
         lambda saved: kind(**{name: c.decode(saved[name]) for name, c in fields.items()}),
@@ -207,6 +211,30 @@ _SIGNAL_FIT = _record(
 _OUTCOME = _record(
     Outcome, strength=_NUMBER, n_simulated=_NUMBER, statistic=_NUMBER, n_signal=_NUMBER
 )
+_CORRECTION = _record(
+    Correction,
+    variables=_NAMES,
+    by_position=_FLAG,
+    size=_NUMBER,
+    moves=_many(
+        _record(
+            Move,
+            variable=_COUNT,
+            shift=_NUMBER,
+            scale=_NUMBER,
+            ends=_many(_NUMBER),
+            targets=_many(_NUMBER),
+        )
+    ),
+    terms=_many(_record(Term, kind=_TEXT, variables=_many(_COUNT), width=_NUMBER)),
+    edges=_PACKED,
+    log_weights=_record(
+        Surface,
+        variables=Codec(np.ndarray.tolist, lambda saved: np.array(saved, int).reshape(-1, 2)),
+        tables=_PACKED,
+    ),
+)
+_DIFFERENCES = _many(_record(Difference, kind=_TEXT, variables=_NAMES, size=_NUMBER))
 _SEARCH_RESULT = _record(
     SearchResult,
     statistic=_NUMBER,
@@ -218,10 +246,22 @@ _SEARCH_RESULT = _record(
         covariance=_TEXT,
         penalty=_PENALTY_CHOICE,
         expected_background=_optional(_many(_NUMBER)),
-        variation_columns=_by_name(_TEXT),
+        variation_columns=_by_name(_many(_TEXT)),
+        mismodelling=_optional(_TEXT),
     ),
     nominal_outcome=_OUTCOME,
     varied_outcomes=_by_name(_OUTCOME),
+    nuisances=_by_name(
+        _record(Nuisance, pull=_NUMBER, error=_NUMBER, impact=_NUMBER, is_free=_FLAG)
+    ),
+    correction=_CORRECTION,
+    shape_test=_record(
+        ShapeTest,
+        statistic=_NUMBER,
+        toys=_ARRAY,
+        broad=_DIFFERENCES,
+        strongest=_DIFFERENCES,
+    ),
     signal=_SIGNAL_FIT,
     toy_numbers=Codec(_runs, _from_runs),
     toys=_ARRAY,

@@ -15,7 +15,7 @@ from fastpem.bumps.growth import in_reported_variables
 from fastpem.bumps.look_elsewhere import choice_cost
 from fastpem.bumps.preparation import BumpSearch, SignalModel, prepare_search
 from fastpem.bumps.test_statistic import Findings, strongest_bumps
-from fastpem.em.expected_count import UNKNOWN_RATE
+from fastpem.em.expected_count import UNKNOWN_RATE, Rate
 from fastpem.events.matching.reconcile import Reconciled, reconcile
 from fastpem.events.tables import EventsLike
 from fastpem.kernels.em import passes
@@ -95,7 +95,7 @@ def signal_over(
     pool = pool_events(samples.simulation, samples.data, UNKNOWN_RATE, rng)
     search = prepare_search(pool, background.settings, model, rng, progress)
     found = strongest_bumps(search, pool.observed)
-    signal = fit_excesses(search, found, samples.data, background, counts, rng, progress)
+    signal = fit_excesses(search, found, samples.data, background, pool.rate, counts, rng, progress)
     return replace(signal, adjustments=samples.with_wild(pool.partition.wild_rows))
 
 
@@ -104,17 +104,14 @@ def fit_excesses(
     found: Findings,
     data: Floats,
     background: Background,
+    rate: Rate,
     counts: list[int] | None,
     rng: np.random.Generator,
     progress: bool | None,
 ) -> SignalFit:
     """Add excesses as components, from the one that was `found` on. BIC chooses their number."""
     scores = background.transform.forward(data, rng)
-    form, strengths, rate = (
-        search.signal_model.form,
-        search.signal_model.strengths,
-        search.pool.rate,
-    )
+    form, strengths = search.signal_model.form, search.signal_model.strengths
     fits: list[tuple[Candidate, FrozenFit]] = []
     columns, memberships = np.empty(0, dtype=np.intp), np.empty((len(data), 0))
     with progress_bar(progress, "Fitting the signal", "passes") as bar:

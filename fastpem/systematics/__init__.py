@@ -1,1 +1,1 @@
-"""Systematic variations of the simulation, and their fit to the data."""
+"""All that adjusts the simulation to the data: the smooth correction, variations and processes."""

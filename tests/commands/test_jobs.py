@@ -60,6 +60,8 @@ def test_shards_merge_into_the_whole_run():
     [
         (SEARCH[:3], "--variables"),
         ([*SEARCH, "--toys", "-1"], "whole number"),
+        ([*SEARCH, "--process", "a", "sim.csv"], "only the data"),
+        (["search", *SEARCH[2:], "--process", "a", "sim.csv", "size=2"], "must go on with"),
         ([*SEARCH, "--weights", "x"], "no column 'x'"),
         ([*SEARCH, "--save", "data.csv"], "overwritten"),
         (
@@ -132,3 +134,25 @@ main(sys.argv[1:])
 def test_variables_given_twice_add_up(capsys):
     main(["search", "sim.csv", "sim.csv", "--variables", "m", "--variables", "w", "--toys", "0"])
     assert "m, w" in capsys.readouterr().out
+
+
+def test_processes_pairs_and_a_trusted_simulation(capsys, rng):
+    pd.DataFrame({"m": rng.normal(2, 0.05, 500)}).to_csv("peak.csv")
+    for name, factor in (("high", 1.02), ("low", 0.98)):
+        (factor * pd.read_csv("peak.csv")[["m"]]).to_csv(f"{name}.csv")
+    words = (
+        "search data.csv --variables m --seed 3 --toys 20 --mismodelling none --figure r.png "
+        "--process tail sim.csv weights=w scale=0.13 --process peak peak.csv scale=0.1 "
+        "uncertainty=inf --up-down scale peak=high.csv peak=low.csv"
+    )
+    main(words.split())
+    simulation = {
+        "tail": fastpem.Process("sim.csv", weights="w", scale=0.13),
+        "peak": fastpem.Process("peak.csv", scale=0.1, uncertainty=np.inf),
+    }
+    variations = {"scale": fastpem.UpDown({"peak": "high.csv"}, {"peak": "low.csv"})}
+    options = {"variations": variations, "mismodelling": None, "n_toys": 20, "rng": 3}
+    result = fastpem.search(simulation, "data.csv", variables=["m"], **options)
+    assert capsys.readouterr().out == f"{result}\n"
+    assert result.p_value > 0.05
+    assert os.path.getsize("r.png")

@@ -186,3 +186,17 @@ def test_ctrl_c_keeps_the_finished_toys(make, serial, monkeypatch):
     kept = stop.value.result.toys
     assert len(kept) > 60
     assert_array_equal(kept, serial[: len(kept)])
+
+
+@pytest.mark.slow
+def test_processes_and_the_correction_on_a_cluster(client, rng, tmp_path):
+    simulation = {}
+    for name, mean in (("steep", 1), ("flat", 3)):
+        pq.write_table(pa.table({"x": rng.exponential(mean, 8000)}), tmp_path / f"{name}.parquet")
+        simulation[name] = fastpem.Process(tmp_path / f"{name}.parquet", uncertainty=0.02)
+    data = {"x": rng.exponential(np.repeat([1.4, 3], 2000))}
+    options = {"variables": ["x"], "n_toys": 20, "first_toy": 0, "rng": 0}
+    here, there = (search(simulation, data, **options, executor=e) for e in (None, client))
+    assert here.correction.size > 0.03
+    assert_array_equal(there.toys, here.toys)
+    assert there.nuisances == here.nuisances

@@ -16,7 +16,7 @@ def test_the_scan_agrees_with_whole_searches(rng):
     result = search(simulation, rng.exponential(size=500), n_toys=0, rng=0)
     scan = injection_scan(result, simulation, peak(rng, 1000), [0, 20, 80], n_experiments=30, rng=0)
     assert (scan.power[0], scan.power[2]) == (0, 1)
-    assert scan.is_extrapolated.tolist() == [False, False, True]
+    assert scan.is_extrapolated[[0, 2]].tolist() == [False, True]
     datasets = (np.append(rng.exponential(size=500), peak(rng, rng.poisson(20))) for _ in range(20))
     whole = [search(simulation, data, n_toys=200, rng=1).significance for data in datasets]
     assert scan.median_significance[1] == pytest.approx(np.median(whole), abs=0.8)

@@ -63,7 +63,7 @@ def test_a_variations_p_value_counts_the_same_toys(samples):
     assert result.stopped_early
     reached = np.mean(result.toys >= result.varied_outcomes["slope"].statistic)
     assert result.variations["slope"].p_value == pytest.approx(reached)
-    assert result.p_value == max(reached, result.without_variations.p_value)
+    assert result.p_value == reached
 
 
 def test_shards_agree_in_all_that_decides_the_result(samples, rng):
@@ -99,7 +99,8 @@ def test_the_order_of_shards_from_unlike_cpus_does_not_count(samples):
 
 def test_the_yield_is_a_share_of_the_observed_events(rng):
     data = np.append(rng.exponential(size=128), rng.normal(3, 0.05, 14))
-    result = search(rng.exponential(size=20_000), data, expected_background=100, n_toys=0, rng=0)
+    options = {"expected_background": 100, "mismodelling": None}
+    result = search(rng.exponential(size=20_000), data, **options, n_toys=0, rng=0)
     signal = result.signal
     assert signal.fraction == signal.n_signal / 142 < 0.9 * signal.proportion
     assert signal.signal_probability(data).mean() == pytest.approx(signal.fraction, rel=0.01)

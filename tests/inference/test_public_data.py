@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.studies import public_data
-from fastpem import search
+from fastpem import Process, search
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("FASTPEM_DATA"), reason="FASTPEM_DATA does not name the public tables"
@@ -26,3 +26,21 @@ def test_lhc_olympics_with_noise_variables():
     assert result.is_bound
     assert max(result.signal.selected_variables) < 5
     assert split.sic(result.signal.log_ratio) > 10
+
+
+@pytest.mark.slow
+def test_the_size_of_one_of_four_weighted_processes(rng):
+    """Half the rows are the simulation. The data come from the rest, with twice the ZZ."""
+    events = public_data.dark_matter()[0]
+    is_simulated = rng.random(len(events)) < 0.5
+    simulation = {
+        name: Process(own, uncertainty=np.inf if name == "ZZ" else 0)
+        for name, own in events[is_simulated].groupby(level=0)
+    }
+    rest = events[~is_simulated]
+    chances = rest["totalWeight"].clip(lower=0) * np.where(rest.index.isin(["ZZ"], level=0), 2, 1)
+    data = rest[rng.random(len(rest)) < chances].drop(columns="totalWeight")
+    expected = events["totalWeight"][is_simulated].sum()
+    result = search(simulation, data, weights="totalWeight", expected_background=expected, rng=0)
+    assert result.p_value > 0.01
+    assert abs(result.nuisances["ZZ"].pull - 1) < 3 * result.nuisances["ZZ"].error < 4

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.stats import binom
 
 from fastpem.kernels.bumps.cuts import add_cuts
-from fastpem.kernels.bumps.deviance import fit_deviances
+from fastpem.kernels.bumps.deviance import BumpInputs, fit_deviances
 from fastpem.kernels.bumps.scan import Grid, best_boxes
 from fastpem.kernels.bumps.windows import WindowEvents, gather_windows, window_sizes
 
@@ -77,18 +77,18 @@ def test_contrast_is_the_likelihood_ratio_of_the_labels(rng, over_model, factor)
     expected = 2 * (cost([-np.inf, 0]) - minimize(cost, [-2, 0]).fun)
     rows = np.argsort(~labels, kind="stable")
     window = WindowEvents(np.array([[0, labels.sum(), len(x)]]), rows, x[rows, None])
-    found = fit_deviances(
-        window,
+    inputs = BumpInputs(
         log_ratio[rows],
         np.zeros(len(x)),
         np.full(len(x), chance / (1 - chance)),
         x[:, None],
+        np.empty((0, 0), dtype=np.float32),
         np.array([0.05]),
         np.array([over_model]),
         np.zeros(1),
         len(x) * chance * (1 - chance),
     )
-    assert_allclose(found.deviances, factor * expected, rtol=2e-3)
+    assert_allclose(fit_deviances(window, inputs).deviances, factor * expected, rtol=2e-3)
 
 
 def test_scan_keeps_the_best_boxes_that_overlap_little(rng):

@@ -146,3 +146,16 @@ def test_a_pair_shows_a_signal_at_a_sentinel(rng):
     assert ax.get_yticklabels()[0].get_text() == "-999"
     assert np.sum(dots.get_ydata() == slot) == np.sum(data == -999)
     assert ax.get_ylim()[0] < slot == contours[0].get_ydata().min()
+
+
+def test_the_correction_shows_the_ratios_before_and_after(rng):
+    simulation, data = (table(rng.normal(size=(size, 3))) for size in (40_000, 20_000))
+    data[NAMES[1]] = 1.15 * data[NAMES[1]] + 0.1
+    result = fastpem.search(simulation, data, n_toys=0, rng=0)
+    ax, ratio_ax = plot.correction(result, simulation, data, bins=np.linspace(-3, 3, 13))
+    assert ratio_ax.get_xlabel() == NAMES[1]
+    given, edges, _ = steps(ax)["Simulation as given"]
+    assert_allclose(given, np.histogram(simulation[NAMES[1]], edges)[0] / 2, rtol=0.02)
+    before, after = (dots.lines[0].get_ydata() for dots in ratio_ax.containers)
+    assert_allclose(before, np.histogram(data[NAMES[1]], edges)[0] / given)
+    assert np.abs(after - 1).max() < 0.2 < 0.5 < np.abs(before - 1).max()

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import fastpem
+from fastpem.printing import page_of
 from fastpem.report.saving import _checksum
 
 
@@ -18,10 +19,16 @@ def through_version_1(record, path):
     signal = content.get("signal", content)
     if "proportion" in signal:
         signal["fraction"] = signal.pop("proportion")
-    for field in ("stopped_early", "ceiling"):
+    for field in ("stopped_early", "ceiling", "nuisances", "correction", "shape_test"):
         content.pop(field, None)
+    content.get("settings", {}).pop("mismodelling", None)
     path.write_text(json.dumps(document | {"version": 1, "checksum": _checksum(content)}))
     return fastpem.load(path)
+
+
+def shared_rows(result):
+    title, rows = page_of(result)
+    return title, [row for row in rows if row[0] not in ("agreement", *result.nuisances)]
 
 
 @pytest.mark.parametrize(
@@ -36,9 +43,14 @@ def through_version_1(record, path):
     ],
 )
 def test_a_search_reads_as_it_does_today(options, rng, tmp_path):
-    result = fastpem.search(rng.normal(size=(2000, 1)), rng.normal(size=300), **options, rng=0)
+    samples = rng.normal(size=(2000, 1)), rng.normal(size=300)
+    result = fastpem.search(*samples, **options, mismodelling=None, rng=0)
     old = through_version_1(result, tmp_path / "x.json")
-    assert (str(old), old.stopped_early) == (str(result), result.stopped_early)
+    assert (shared_rows(old), old.stopped_early) == (shared_rows(result), result.stopped_early)
+    assert old.variations == result.variations or not len(result.toys)
+    assert [n.pull for n in old.nuisances.values()] == [n.pull for n in result.nuisances.values()]
+    assert np.isnan(old.agreement.p_value)
+    assert old.correction.weights(samples[0]).tolist() == [1] * 2000
     assert old.signal.fraction == pytest.approx(result.signal.fraction)
     signal = through_version_1(result.signal, tmp_path / "x.json")
     assert signal.proportion == old.signal.proportion == result.signal.proportion

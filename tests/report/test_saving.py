@@ -154,3 +154,15 @@ def test_files_of_version_1_still_open():
     assert fastpem.fit_signal(drawn, background, rng=0).background is background
     assert load(folder / "scan.json").power.tolist() == [0.0, 1.0]
     assert load(folder / "limit.json").expected == 4.5
+
+
+def test_files_of_version_2_still_open():
+    """Never write these files again."""
+    folder = Path(__file__).parent / "version_2"
+    expected = json.loads((folder / "expected.json").read_text())
+    result, events = load(folder / "result.json"), expected["events"]
+    assert (result.p_value, result.agreement.p_value) == tuple(expected["p_values"])
+    assert [[name, n.pull] for name, n in result.nuisances.items()] == expected["pulls"]
+    assert_allclose(result.signal.log_ratio(events), expected["log_ratio"], rtol=1e-10)
+    assert_allclose(result.correction.weights(events), expected["weights"], rtol=1e-10)
+    assert_allclose(result.correction.moved(events), expected["moved"], rtol=1e-10)

@@ -76,9 +76,9 @@ class Rounding(NamedTuple):
 
 def rounded_like(column: Floats, model: Floats, way: Way) -> Floats:
     """Simulated values on the grid of the `model` values, if those have one that they lack."""
-    tallies = [Tally.of(model), Tally.of(column)]
-    if len(tallies[0].values) < len(model) and (rounding := _onto(0, [model, column], tallies)):
-        return rounding.applied([model, column], way)[1]
+    tally, columns = Tally.of(model), [model, column]
+    if len(tally.values) < len(model) and (onto := _onto(0, columns, [tally, Tally.of(column)])):
+        return onto.applied(columns, way)[1]
     return column
 
 

@@ -42,9 +42,11 @@ class Reconciled(NamedTuple):
 
     def alike(self, sample: Sample) -> Sample:
         """Other simulated events, such as a signal, as the data would have been stored."""
-        pairs = enumerate(zip(sample.values.T, self.data.T, strict=True))
-        columns = [rounded_like(own, data, self.ways.get(j, NEAREST)) for j, (own, data) in pairs]
-        return replace(sample, values=np.column_stack(columns))
+        values = sample.values
+        for j, (own, data) in enumerate(zip(values.T, self.data.T, strict=True)):
+            if (rounded := rounded_like(own, data, self.ways.get(j, NEAREST))) is not own:
+                values = _with_column(values, j, rounded)
+        return replace(sample, values=values)
 
     def reweighted(self, sample: Sample) -> Sample:
         """The same changes to the given simulation under other weights."""

@@ -3,6 +3,9 @@
 An event with the odds o of being data without a signal has the odds o e^t (1 + e^b g) with one,
 where g is the bump's density over the background's. The amplitude b and the overall rate t are
 fitted to the labels. An error of the background model changes g, but cannot imitate an excess.
+
+The odds may hold terms that were fitted without the bump, and so have taken a part of it. To second
+order, a fit of both together has the deviance of the bump alone over the part that is left.
 """
 
 import math
@@ -23,14 +26,19 @@ _N_ROWS = 3
 _RATIO, _ODDS, _LABEL = range(_N_ROWS)  # The rows of a window's scratch array.
 _LARGEST_LOG_RATIO = 50.0
 _MOST_STEPS = 8
+_OVERLAP_EVENTS = 1024  # So many of a window's events tell how well the terms imitate its bump.
+_MOST_OVERLAP = 0.5  # A bump that they imitate better than this is not a localised one.
 _NEGLIGIBLE = 0.01  # Of the window's typical signal probability.
 
 
-class _Inputs(NamedTuple):
+class BumpInputs(NamedTuple):
+    """What the fit of the labels needs besides the windows."""
+
     log_bump: Floats  # (places,)
     log_background: Floats  # (places,)
     odds: Floats  # (events,): o
     scores: Floats  # (events, p)
+    terms: np.ndarray  # (events, any): whitened terms of the log-odds, the constant first
     amplitudes: Floats  # (windows,): the start of e^b
     over_model: Floats  # (windows,): the bump's deviance against the background model
     residuals: Floats  # (windows,): the gradient in t at no signal
@@ -132,6 +140,26 @@ def _fit_amplitude(
 
 
 @helper
+def _overlap(
+    window: Floats, rows: Integers, amplitude: float, terms: np.ndarray, sums: Floats
+) -> float:
+    """The share of the information on the amplitude that is lost when the terms are fitted too."""
+    stride, information = 1 + len(rows) // _OVERLAP_EVENTS, 1e-300
+    sums.fill(0.0)
+    for place in range(0, len(rows), stride):
+        excess, odds = amplitude * window[_RATIO, place], window[_ODDS, place]
+        signal, row = excess / (1.0 + excess), terms[np.uintp(rows[place])]
+        weight = stride * signal * odds / (1.0 + odds) ** 2
+        information += weight * signal
+        for term in range(len(sums)):
+            sums[term] += weight * row[term]
+    lost = 0.0
+    for term in range(1, len(sums)):
+        lost += sums[term] ** 2
+    return min(lost / max(information - sums[0] ** 2, 1e-300), _MOST_OVERLAP)
+
+
+@helper
 def _weigh_events(
     window: Floats, rows: Integers, amplitude: float, rate: float, chosen: Integers
 ) -> int:
@@ -182,7 +210,7 @@ def _sum_moments(weights: Floats, rows: Integers, scores: Floats, sums: Floats) 
 
 
 @helper
-def _load_window(windows: WindowEvents, index: int, inputs: _Inputs, window: Floats) -> int:
+def _load_window(windows: WindowEvents, index: int, inputs: BumpInputs, window: Floats) -> int:
     """Returns the number of events, rounded up to whole vectors."""
     first, end_of_data, end = windows.bounds[index]
     rows, odds = windows.rows[first:end], inputs.odds
@@ -202,7 +230,7 @@ def _load_window(windows: WindowEvents, index: int, inputs: _Inputs, window: Flo
 
 @helper
 def _fit_window(
-    windows: WindowEvents, index: int, inputs: _Inputs, scratch: Floats, out: Deviances
+    windows: WindowEvents, index: int, inputs: BumpInputs, scratch: Floats, out: Deviances
 ) -> None:
     window, chosen = scratch[:_N_ROWS], scratch[_N_ROWS].view(np.int64)
     size = _load_window(windows, index, inputs, window)
@@ -211,15 +239,18 @@ def _fit_window(
     )
     chance = _mean_chance(window, size)
     out.deviances[index] = combined_deviance(over_events, inputs.over_model[index], chance)
+    rows = windows.rows[windows.bounds[index, 0] : windows.bounds[index, 2]]
+    sums = scratch[_N_ROWS][: inputs.terms.shape[1]]
+    if len(sums):
+        out.deviances[index] /= 1.0 - _overlap(window, rows, amplitude, inputs.terms, sums)
     if windows.values.shape[1] < inputs.scores.shape[1]:
-        rows = windows.rows[windows.bounds[index, 0] : windows.bounds[index, 2]]
         n_chosen = _weigh_events(window, rows, amplitude, rate, chosen)
         _sum_moments(window, chosen[:n_chosen], inputs.scores, out.moments[index])
 
 
 @ParallelKernel
-def _fit_windows(n_threads: int, windows: WindowEvents, inputs: _Inputs, out: Deviances) -> None:
-    n_windows, longest = len(windows.bounds), 0
+def _fit_windows(n_threads: int, windows: WindowEvents, inputs: BumpInputs, out: Deviances) -> None:
+    n_windows, longest = len(windows.bounds), inputs.terms.shape[1]
     for index in range(n_windows):
         longest = max(longest, windows.bounds[index, 2] - windows.bounds[index, 0])
     n_threads = threads_for(n_threads, n_windows, 40.0 * len(windows.rows))
@@ -232,26 +263,10 @@ def _fit_windows(n_threads: int, windows: WindowEvents, inputs: _Inputs, out: De
             _fit_window(windows, index, inputs, scratch[0], out)
 
 
-def fit_deviances(
-    windows: WindowEvents,
-    log_bump: Floats,
-    log_background: Floats,
-    odds: Floats,
-    scores: Floats,
-    amplitudes: Floats,
-    over_model: Floats,
-    residuals: Floats,
-    information: float,
-) -> Deviances:
-    """Fit each window's labels, starting from the `amplitudes` e^b.
-
-    The log-densities are by place, and `odds` and `scores` by pooled event. Moments are left out
-    if the windows already span all variables.
-    """
-    n_windows, p = len(windows.bounds), scores.shape[1]
+def fit_deviances(windows: WindowEvents, inputs: BumpInputs) -> Deviances:
+    """Fit each window's labels. Moments are left out if the windows span all variables."""
+    n_windows, p = len(windows.bounds), inputs.scores.shape[1]
     n_summed = p if windows.values.shape[1] < p else 0
     result = Deviances(np.empty(n_windows), np.zeros((n_windows, 10, n_summed + -n_summed % LANES)))
-    per_window = amplitudes, over_model, residuals
-    inputs = _Inputs(log_bump, log_background, odds, scores, *per_window, float(information))
     _fit_windows(windows, inputs, out=(result,))
     return result._replace(moments=result.moments[..., :n_summed])

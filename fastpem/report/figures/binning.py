@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axis import Axis
+from numpy.typing import ArrayLike
 
 from fastpem.arrays import Floats
 from fastpem.events.columns import Variable
@@ -22,9 +23,17 @@ class Binning(NamedTuple):
 
     @classmethod
     def of(
-        cls, signal: SignalFit, variable: Variable, values: Floats, shown: Floats, most: int
+        cls,
+        signal: SignalFit,
+        variable: Variable,
+        values: Floats,
+        shown: Floats,
+        most: int,
+        bins: ArrayLike | None = None,
     ) -> "Binning":
         """`shown` are those of a variable's observed `values` that will be drawn."""
+        if bins is not None:
+            return cls(np.histogram_bin_edges(shown, bins))
         sentinel = _sentinel(values)
         guide = shown[shown != sentinel]
         guide = guide if len(guide) > _FEWEST_TO_BIN else values[values != sentinel]

@@ -11,7 +11,7 @@ from fastpem.events.columns import Variable, require_name
 from fastpem.inference.result import SearchResult
 from fastpem.signal.record import SignalFit
 
-SIMULATION, SIGNAL = "#5790fc", "#e42536"  # Told apart with any colour vision.
+SIMULATION, GIVEN, SIGNAL = "#5790fc", "#f89c20", "#e42536"  # Told apart with any colour vision.
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small"}
 

@@ -1,7 +1,6 @@
 """Data, simulation and the fitted signal along one variable, with pulls."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,84 +10,25 @@ from scipy.special import gammaincinv, xlogy
 from fastpem.arrays import Floats
 from fastpem.background.fit import Background
 from fastpem.events.columns import Variable
-from fastpem.events.matching.reconcile import reconcile
-from fastpem.events.samples import Sample, WeightsLike
+from fastpem.events.samples import WeightsLike
 from fastpem.events.tables import EventsLike
-from fastpem.inference.inputs import read_simulation_again
 from fastpem.inference.result import SearchResult
 from fastpem.report.figures import canvas
 from fastpem.report.figures.binning import Binning
-from fastpem.report.figures.canvas import AS_TEXT, LEGEND, SIGNAL, SIMULATION
-from fastpem.report.figures.focus import Focus, drawn_signal, log_ratio_in
-from fastpem.report.pages import bump_label, counted, shown_name
+from fastpem.report.figures.canvas import AS_TEXT, GIVEN, LEGEND, SIGNAL, SIMULATION
+from fastpem.report.figures.focus import Focus
+from fastpem.report.figures.samples import Samples, Weighted
+from fastpem.report.pages import counted, shown_name
 from fastpem.signal.record import SignalFit
+from fastpem.systematics.declared.processes import SimulationLike
 
 _MOST_BINS = 60
 _ONE_SIGMA = 0.158655  # The probability beyond it.
 
 
-class _Weighted(NamedTuple):
-    values: Floats
-    weights: Floats  # In observed events.
-
-
-@dataclass(frozen=True, eq=False)
-class Samples:
-    """What the figures of one result show, read once."""
-
-    signal: SignalFit
-    simulation: Sample
-    data: Floats
-    n_background: float
-    simulation_label: str
-    signal_label: str
-
-    @classmethod
-    def read(
-        cls,
-        result: SearchResult | SignalFit,
-        simulation: EventsLike | Background,
-        data: EventsLike,
-        weights: WeightsLike,
-    ) -> "Samples":
-        signal = canvas.signal_of(result)
-        background, values = signal.background, signal.background.read_data(data)
-        label, bump, total = "Simulation", "signal", 0.0
-        sample = None
-        if isinstance(result, SearchResult):
-            bump, total = bump_label(result), (result.settings.expected_background or [total])[0]
-            if result.variations:
-                label = "Nominal simulation"
-                if len(background.simulation.values):
-                    sample, label = background.simulation, "Simulation, variations fitted"
-        if sample is None:
-            rng = np.random.default_rng(0)
-            sample, _ = read_simulation_again(background, simulation, weights, {}, rng)
-        sample, values, *_ = reconcile(sample, values)
-        if signal.proportion:
-            total = signal.n_signal * (1 - signal.proportion) / signal.proportion
-        return cls(signal, sample, values, total or len(values), label, f"With the fitted {bump}")
-
-    @property
-    def background(self) -> _Weighted:
-        return _Weighted(self.simulation.values, self.n_background * self.simulation.shares)
-
-    def bump(self, variable: Variable) -> _Weighted:
-        """Where the signal follows the background, only reweighted simulation can show it."""
-        signal = self.signal
-        if variable in signal.selected_variables:
-            values = drawn_signal(signal)
-            weights = np.ones(len(values))
-        else:
-            values, weights = self.background
-            ratios = log_ratio_in(signal, np.arange(len(signal.columns)), values)
-            weights = weights * np.exp(ratios - ratios.max())
-        return _Weighted(values, weights * signal.n_signal / max(weights.sum(), 1e-300))
-
-
 def distribution(
     result: SearchResult | SignalFit,
-    simulation: EventsLike | Background,
+    simulation: SimulationLike | Background,
     data: EventsLike,
     variable: Variable | None = None,
     *,
@@ -114,13 +54,10 @@ def draw_distribution(
     signal, column = samples.signal, canvas.column_of(samples.signal, variable)
     cut = Focus(signal, [variable], focus)
     observed = samples.data[cut.rows(samples.data), column]
-    if bins is None:
-        binning = Binning.of(signal, variable, samples.data[:, column], observed, _MOST_BINS)
-    else:
-        binning = Binning(np.histogram_bin_edges(observed, bins))
+    binning = Binning.of(signal, variable, samples.data[:, column], observed, _MOST_BINS, bins)
     edges, observed = binning.edges, binning.placed(observed)
 
-    def sums_and_squares(events: _Weighted) -> list[Floats]:
+    def sums_and_squares(events: Weighted) -> list[Floats]:
         rows = cut.rows(events.values)
         values, weights = binning.placed(events.values[rows, column]), events.weights[rows]
         return [np.histogram(values, edges, weights=w)[0] for w in (weights, weights**2)]
@@ -129,13 +66,21 @@ def draw_distribution(
     expected, variances = sums_and_squares(samples.background)
     total = expected + sums_and_squares(samples.bump(variable))[0]
 
-    ax, pull_ax = _with_pull_axes(canvas.axes_or_new(ax))
-    _draw_simulation(ax, edges, expected, np.sqrt(variances), samples.simulation_label)
+    ax, pull_ax = with_lower_axes(canvas.axes_or_new(ax), 0.25)
+    _draw_simulation(ax, edges, expected, np.sqrt(variances), samples.background_label)
+    if samples.is_adjusted:
+        dashed: dict[str, Any] = {
+            "color": GIVEN,
+            "baseline": None,
+            "lw": canvas.scaled(1),
+            "ls": "--",
+        }
+        ax.stairs(sums_and_squares(samples.given)[0], edges, label="Simulation as given", **dashed)
     if signal.components:
         line: dict[str, Any] = {"color": SIGNAL, "baseline": None, "lw": canvas.scaled(1.6)}
         ax.stairs(total, edges, label=samples.signal_label, **line)
         pull_ax.stairs(_pulls(total, expected, variances), edges, **line)
-    highest = _draw_data(ax, edges, counts)
+    highest = draw_data(ax, edges, counts)
     _draw_pulls(pull_ax, edges, _pulls(counts, expected, variances))
 
     places = binning.placed(np.array([c.location[variable] for c in signal.components]))
@@ -156,7 +101,7 @@ def _draw_simulation(ax: Axes, edges: Floats, expected: Floats, noise: Floats, l
     ax.stairs(expected + noise, edges, baseline=expected - noise, **hatched)
 
 
-def _draw_data(ax: Axes, edges: Floats, counts: Floats) -> float:
+def draw_data(ax: Axes, edges: Floats, counts: Floats) -> float:
     """With Garwood's intervals. Returns the highest end."""
     middles, counts = ((edges[1:] + edges[:-1]) / 2)[counts > 0], counts[counts > 0]
     low, high = gammaincinv(counts, _ONE_SIGMA), gammaincinv(counts + 1, 1 - _ONE_SIGMA)
@@ -172,15 +117,15 @@ def _draw_pulls(ax: Axes, edges: Floats, pulls: Floats) -> None:
     ax.set(ylim=(-reach, reach), ylabel="Pull")
 
 
-def _with_pull_axes(ax: Axes) -> tuple[Axes, Axes]:
-    """Give the lowest quarter of the axes' place to the pulls."""
+def with_lower_axes(ax: Axes, share: float) -> tuple[Axes, Axes]:
+    """Give the lowest `share` of the axes' place to a second panel."""
     place = ax.get_subplotspec()
     if place is None:
-        lower, upper = ax.get_position().splity(0.25)
+        lower, upper = ax.get_position().splity(share)
         ax.set_position(upper)
         pull_ax = ax.figure.add_axes(lower.bounds, sharex=ax)
     else:
-        grid = place.subgridspec(2, 1, height_ratios=(3, 1), hspace=0.02)
+        grid = place.subgridspec(2, 1, height_ratios=(1 - share, share), hspace=0.02)
         ax.set_subplotspec(grid[0])
         pull_ax = ax.figure.add_subplot(grid[1], sharex=ax)
     ax.tick_params(labelbottom=False)

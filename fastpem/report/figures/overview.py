@@ -9,25 +9,30 @@ from fastpem.inference.result import SearchResult, require_result
 from fastpem.printing import page_of
 from fastpem.report.figures import canvas
 from fastpem.report.figures.diagnostics import toys
-from fastpem.report.figures.distributions import Samples, draw_distribution
+from fastpem.report.figures.distributions import draw_distribution
+from fastpem.report.figures.flaws import draw_correction, flawed_variables
 from fastpem.report.figures.planes import draw_pair
+from fastpem.report.figures.samples import Samples
+from fastpem.systematics.declared.processes import SimulationLike
 
 _MOST_DISTRIBUTIONS = 4
+_LEADING_ROWS = ("extrapolation", "signal", "largest bump", "agreement")
 
 
 def summary(
     result: SearchResult,
-    simulation: EventsLike | Background,
+    simulation: SimulationLike | Background,
     data: EventsLike,
     *,
     weights: WeightsLike = None,
 ) -> Figure:
-    """The verdict, the most telling variables alone and as a pair, and the toys."""
+    """The verdict, the telling variables alone and as a pair, the largest flaw and the toys."""
     require_result(result)
     samples, signal = Samples.read(result, simulation, data, weights), result.signal
     n_selected = len(signal.selected_variables)
     names = canvas.ranked_variables(signal)[: min(max(n_selected, 1), _MOST_DISTRIBUTIONS)]
-    n_panels = len(names) + (n_selected > 1) + bool(len(result.toys))
+    flawed = flawed_variables(result)[:1]
+    n_panels = len(names) + len(flawed) + (n_selected > 1) + bool(len(result.toys))
     n_rows = 1 + (n_panels > 3)
     n_columns = -(-n_panels // n_rows)
     figure = canvas.new_figure(n_rows + 0.1, max(n_columns, 1.6))
@@ -37,9 +42,11 @@ def summary(
         draw_distribution(samples, name, None, True, next(panels))
     if n_selected > 1:
         draw_pair(signal, samples.data, (names[0], names[1]), True, next(panels))
+    for name in flawed:
+        draw_correction(samples, name, None, next(panels))
     if len(result.toys):
         toys(result, ax=next(panels))
     title, rows = page_of(result)
-    lead = [f"{k}: {text}" for k, text in rows if k in ("extrapolation", "signal", "largest bump")]
+    lead = [f"{k}: {text}" for k, text in rows if k in _LEADING_ROWS]
     figure.suptitle("\n".join([title, *lead]), fontsize="medium", **canvas.AS_TEXT)
     return figure

@@ -1,30 +1,35 @@
 """Moves simulated events part of the way to where a variation has them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastpem.arrays import Flags, Floats
+from fastpem.arrays import Flags, Floats, Integers
+from fastpem.events.matching.grids import Tally
 from fastpem.events.samples import Sample
 from fastpem.model.transform import NormalScores, Transform
+from fastpem.permutation.neighbours import ranks_of
 
 _PAIRED = 0.5  # The least correlation, row by row, of the same events before and after a change.
+_COMPARED_ROWS = 2048
+_LEAST_TIE = 2e-4  # The share of the events that makes a value a flag or a sentinel.
 _CLEAR = 4.0  # Standard errors.
 _RIDGE = 1e-6
 
 
 class _Route(NamedTuple):
-    shifts: Floats  # (n, p)
-    jumps: Flags  # (n, p): no value lies between, as for a flag or a sentinel.
+    ends: Floats  # (n, p)
+    jumps: Integers  # The flat places where no value lies between, as for a flag or a sentinel.
 
 
 class Transport:
     """Routes of the `nominal` events to each of the `targets`, by key."""
 
     def __init__(
-        self, nominal: Sample, targets: dict[int, Sample], rng: np.random.Generator
+        self, nominal: Sample, targets: dict[Any, Sample], rng: np.random.Generator
     ) -> None:
         self._values, self._routes, self._grids = nominal.values, {}, {}
+        self.unpaired = {key for key, target in targets.items() if not _are_paired(nominal, target)}
         if not targets:
             return
         self._draws = rng.random((2, len(nominal.values)))  # For jumps, and for rounding.
@@ -32,32 +37,46 @@ class Transport:
             if _is_gridded(values):
                 others = (target.values[:, column] for target in targets.values())
                 self._grids[column] = np.unique(np.concatenate([values, *others]))
-        start = _Scored.of(nominal, rng)
+        self._tied = np.column_stack([*map(_is_tied, nominal.values.T)])
+        start = _Scored.of(nominal, rng) if self.unpaired else None
         for key, target in targets.items():
-            self._routes[key] = self._route(start, _Scored.of(target, rng))
+            ends = target.values
+            if start is not None and key in self.unpaired:
+                ends = _counterparts(start, _Scored.of(target, rng))
+            self._routes[key] = self._route(ends)
 
-    def moved(self, amounts: Floats) -> Floats:
-        values = self._values
-        for key, (shifts, jumps) in self._routes.items():
-            if amount := amounts[key]:
-                values = values + shifts * np.where(jumps, self._draws[0, :, None] < amount, amount)
-        if values is not self._values:
-            # Data on a grid would stand out as spikes over a simulation that had left it.
+    def shifts(self, key: Any, amounts: Floats | float) -> Floats:
+        """How far each event moves, for one amount or for one each."""
+        (ends, jumps), amounts = self._routes[key], np.reshape(amounts, (-1, 1))
+        shifts = ends - self._values
+        leaps = shifts.flat[jumps] * (self._draws[0] < amounts[:, 0])[jumps // shifts.shape[1]]
+        shifts *= amounts
+        shifts.flat[jumps] = leaps
+        return shifts
+
+    def rounded(self, values: Floats) -> Floats:
+        """Data on a grid would stand out as spikes over a simulation that had left it."""
+        if values is not self._values and self._grids:
+            values = values.copy()
             for column, grid in self._grids.items():
-                places = np.interp(values[:, column], grid, np.arange(len(grid))) + self._draws[1]
-                values[:, column] = grid[places.astype(np.intp).clip(max=len(grid) - 1)]
+                values[:, column] = onto_grid(values[:, column], grid, self._draws[1])
         return values
 
-    def _route(self, start: "_Scored", end: "_Scored") -> _Route:
-        ends = end.sample.values if _are_paired(start, end) else _counterparts(start, end)
-        shifts, jumps = ends - self._values, np.empty(ends.shape, dtype=bool)
-        for column, (old, new) in enumerate(zip(start.maps, end.maps, strict=True)):
-            jumps[:, column] = old.is_tied(self._values[:, column]) | new.is_tied(ends[:, column])
+    def _route(self, ends: Floats) -> _Route:
+        jumps = self._tied.copy()
+        for column, (start, end) in enumerate(zip(self._values.T, ends.T, strict=True)):
+            jumps[:, column] |= _is_tied(end)
             if (grid := self._grids.get(column)) is not None and len(grid) > 1:
-                above = np.searchsorted(grid, (self._values + shifts / 2)[:, column])
+                above = np.searchsorted(grid, start / 2 + end / 2)
                 gaps = np.diff(grid)[above.clip(1, len(grid) - 1) - 1]
-                jumps[:, column] &= 2 * gaps > np.abs(shifts[:, column])
-        return _Route(shifts, jumps)
+                jumps[:, column] &= 2 * gaps > np.abs(end - start)
+        return _Route(ends, np.flatnonzero(jumps))
+
+
+def onto_grid(values: Floats, grid: Floats, draws: Floats) -> Floats:
+    """Each value becomes one of its two neighbours on the grid, such that it keeps its mean."""
+    places = np.interp(values, grid, np.arange(len(grid))) + draws
+    return grid[places.astype(np.intp).clip(max=len(grid) - 1)]
 
 
 class _Scored(NamedTuple):
@@ -79,18 +98,25 @@ class _Scored(NamedTuple):
 
 def _is_gridded(values: Floats) -> bool:
     """Whether most values recur, even without the commonest, which may be a sentinel."""
-    _, counts = np.unique(values, return_counts=True)
+    counts = Tally.of(values).counts
     return bool(2 * (len(counts) - 1) <= len(values) - counts.max())
 
 
-def _are_paired(start: _Scored, end: _Scored) -> bool:
+def _is_tied(values: Floats) -> Flags:
+    tally = Tally.of(values)
+    return np.isin(values, tally.values[tally.counts > max(1, _LEAST_TIE * len(values))])
+
+
+def _are_paired(old: Sample, new: Sample) -> bool:
     """Whether the variation is the nominal events, row by row, after some change."""
-    old, new = start.sample, end.sample
     if len(old.values) != len(new.values) or not np.allclose(old.all_weights, new.all_weights):
         return False
-    is_kept = (old.values == new.values).mean(axis=0) > 0.9  # Spread ties hide that in the scores.
-    correlations = (start.scores * end.scores).mean(axis=0)
-    return bool((is_kept | (correlations > _PAIRED)).all())
+    step = 1 + len(old.values) // _COMPARED_ROWS
+    before, after = old.values[::step], new.values[::step]
+    first, second = ranks_of(before) - 0.5, ranks_of(after) - 0.5
+    sizes = np.sqrt((first**2).sum(axis=0) * (second**2).sum(axis=0))
+    is_kept = (before == after).mean(axis=0) > 0.9
+    return bool((is_kept | ((first * second).sum(axis=0) > _PAIRED * sizes)).all())
 
 
 def _counterparts(start: _Scored, end: _Scored) -> Floats:

@@ -1,6 +1,7 @@
 """A simulation and its systematic variations, read from what the user declares."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -13,7 +14,7 @@ from fastpem.events.matching.reconcile import Reconciled, reconcile
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.sampling import Budget, read_like, read_samples
 from fastpem.events.tables import MemoryTable, Table, lists_tables, open_table
-from fastpem.systematics.ratios import Misreading, misreadings
+from fastpem.systematics.declared.ratios import Misreading, misreadings
 
 VariationsLike: TypeAlias = Mapping[str, Any] | None
 
@@ -23,18 +24,83 @@ _LARGEST_RATE_RATIO = 5.0
 
 
 @dataclass(frozen=True, eq=False)
-class Variation:
+class UpDown:
+    """The simulation at +1σ and at −1σ of one nuisance parameter with a Gaussian constraint.
+
+    Parameters
+    ----------
+    up, down : column name, array, table, paths or (events, weights)
+        Other weights or other events, as for a lone variation.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fastpem
+    >>> rng = np.random.default_rng(0)
+    >>> mass, data = rng.normal(91, 2, (20_000, 1)), rng.normal(91 * 1.01, 2, (5000, 1))
+    >>> variations = {"scale": fastpem.UpDown(mass * 1.02, mass * 0.98)}
+    >>> result = fastpem.search(mass, data, variations=variations, n_toys=0, rng=0)
+    >>> round(result.nuisances["scale"].pull, 1)
+    0.5
+    """
+
+    up: Any
+    down: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The simulation at one end of a variation."""
+
     sample: Sample
     reweights: bool  # Its events are the nominal ones.
     rate_ratio: float  # Its total over the nominal one.
     misreading: Misreading = Misreading.NONE
 
 
+@dataclass(frozen=True, eq=False)
+class Variation:
+    """A nuisance parameter, which is +1 at the first side and −1 at the second, if there is one."""
+
+    sides: tuple[Side, ...]
+    width: float = 1.0  # Of its Gaussian constraint.
+    is_process: bool = False
+
+    @property
+    def lowest(self) -> float:
+        return 0.0 if len(self.sides) == 1 else -math.inf
+
+    @property
+    def moves_events(self) -> bool:
+        return not all(side.reweights for side in self.sides)
+
+
+def sides_of(declared: dict[str, Any]) -> dict[str, Any]:
+    """What was declared for each side, by the name that messages give it."""
+    sides = [side for name, given in declared.items() for side in _named_sides(name, given).items()]
+    if len(dict(sides)) < len(sides):
+        raise ValueError("A variation is named like the side of an UpDown. Rename it.")
+    return dict(sides)
+
+
+def variations_from(declared: dict[str, Any], sides: dict[str, Side]) -> dict[str, Variation]:
+    return {
+        name: Variation(tuple(sides[side] for side in _named_sides(name, given)))
+        for name, given in declared.items()
+    }
+
+
+def _named_sides(name: str, given: Any) -> dict[str, Any]:
+    if isinstance(given, UpDown):
+        return {f"{name} (up)": given.up, f"{name} (down)": given.down}
+    return {name: given}
+
+
 def require_plausible(variations: dict[str, Variation], has_rate: bool) -> None:
     """A variation that is far too large would explain any excess away."""
-    for name, variation in variations.items():
-        ratio = variation.rate_ratio
-        if variation.misreading >= (Misreading.RATE if has_rate else Misreading.SHAPE):
+    for name, side in ((name, side) for name, v in variations.items() for side in v.sides):
+        ratio = side.rate_ratio
+        if side.misreading >= (Misreading.RATE if has_rate else Misreading.SHAPE):
             raise ValueError(
                 f"The variation {name!r} looks like a ratio to the nominal weights: its values are "
                 f"near 1, unlike theirs, and sum to {ratio:.3g} times theirs. It is used in their "
@@ -53,24 +119,26 @@ def require_plausible(variations: dict[str, Variation], has_rate: bool) -> None:
 def following(variations: dict[str, Variation], samples: Reconciled) -> dict[str, Variation]:
     """The variations without copies, and at the precision at which the samples are compared."""
 
-    def sample_of(variation: Variation) -> Sample:
-        if variation.reweights:
-            return samples.reweighted(variation.sample)
-        return reconcile(samples.alike(variation.sample), samples.data).simulation
+    def matched(side: Side) -> Side:
+        if side.reweights:
+            return replace(side, sample=samples.reweighted(side.sample))
+        return replace(side, sample=reconcile(samples.alike(side.sample), samples.data).simulation)
 
-    return {name: replace(v, sample=sample_of(v)) for name, v in variations.items()}
-
-
-def columns_of(declared: VariationsLike, variations: dict[str, Variation]) -> dict[str, str]:
-    """The variations that were declared as the name of a column of weights."""
-    named = ((name, given) for name, given in (declared or {}).items() if isinstance(given, str))
-    return {name: given for name, given in named if variations[name].reweights}
+    return {name: replace(v, sides=(*map(matched, v.sides),)) for name, v in variations.items()}
 
 
-def rate_range(variations: Iterable[Variation]) -> tuple[float, float]:
-    """The least and the greatest total that they allow together, over the nominal one."""
-    changes = np.array([variation.rate_ratio - 1 for variation in variations])
-    return 1 + float(changes.clip(max=0).sum()), 1 + float(changes.clip(min=0).sum())
+def columns_of(
+    declared: VariationsLike, variations: dict[str, Variation]
+) -> dict[str, tuple[str, ...]]:
+    """The variations that were declared as the names of columns of weights."""
+    sides = {
+        name: (*_named_sides(name, given).values(),) for name, given in (declared or {}).items()
+    }
+    return {
+        name: own
+        for name, own in sides.items()
+        if all(isinstance(side, str) for side in own) and not variations[name].moves_events
+    }
 
 
 def checked_variations(declared: VariationsLike) -> dict[str, Any]:
@@ -98,27 +166,30 @@ def reweightings(declared: dict[str, Any], table: Table) -> dict[str, Weighting]
     }
 
 
-def read_varied(
+def read_sides(
     table: Table,
     variables: Sequence[Variable],
     weights: WeightsLike,
     declared: dict[str, Any],
     budget: Budget,
-) -> tuple[Sample, dict[str, Variation]]:
-    """The nominal sample and its variations."""
+) -> tuple[Sample, dict[str, Side]]:
+    """The nominal sample, and the `declared` sides of its variations."""
     others = reweightings(declared, table)
     nominal, *samples = read_samples(
         table, variables, [Weighting(weights), *others.values()], budget
     )
     reweighted = dict(zip(others, samples, strict=True))
     misread = misreadings(table, variables, weights, others, budget.executor)
-    return nominal, _variations(nominal, weights, declared, reweighted, misread, budget)
+    return nominal, _sides(nominal, weights, declared, reweighted, misread, budget)
 
 
-def vary_sample(nominal: Sample, declared: dict[str, Any], budget: Budget) -> dict[str, Variation]:
+def vary_sample(
+    nominal: Sample, variations: dict[str, Any], budget: Budget
+) -> dict[str, Variation]:
     """Variations of a sample whose table is gone, as a Background's is."""
     columns = dict(zip(nominal.variables, nominal.values.T, strict=True))
     table = MemoryTable(nominal.values if nominal.by_position else columns, "the simulation")
+    declared = sides_of(variations)
     others = reweightings(declared, table)
     is_whole = len(nominal.values) == nominal.origin.n_events
     for name, (given, _) in others.items():
@@ -132,29 +203,28 @@ def vary_sample(nominal: Sample, declared: dict[str, Any], budget: Budget) -> di
     reweighted, total = dict(zip(others, samples, strict=True)), nominal.origin.weight_sum
     as_given = None if total is None else total * nominal.shares
     misread = misreadings(table, table.names, as_given, others)
-    return _variations(nominal, weights, declared, reweighted, misread, budget)
+    sides = _sides(nominal, weights, declared, reweighted, misread, budget)
+    return variations_from(variations, sides)
 
 
-def _variations(
+def _sides(
     nominal: Sample,
     weights: WeightsLike,
     declared: dict[str, Any],
     reweighted: dict[str, Sample],
     misread: dict[str, Misreading],
     budget: Budget,
-) -> dict[str, Variation]:
+) -> dict[str, Side]:
     total = nominal.origin.weight_sum or nominal.origin.n_events
-    variations = {}
+    sides = {}
     for name, given in declared.items():
         if name in reweighted:
             sample, has_rate = reweighted[name], True
         else:
             sample, has_rate = _other_events(given, name, nominal, weights, budget)
         ratio = (sample.origin.weight_sum or 0.0) / total if has_rate else 1.0
-        variations[name] = Variation(
-            sample, name in reweighted, ratio, misread.get(name, Misreading.NONE)
-        )
-    return variations
+        sides[name] = Side(sample, name in reweighted, ratio, misread.get(name, Misreading.NONE))
+    return sides
 
 
 def _other_events(

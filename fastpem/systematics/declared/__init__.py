@@ -1,0 +1,1 @@
+"""What the user declares: variations and processes, and the simulation between them."""

@@ -1,0 +1,193 @@
+"""The penalised likelihood of the labels, which holds the correction and all nuisance parameters.
+
+An event's log-odds of being data are those of the pool, plus a constant, plus a sum of terms whose
+coefficients have Gaussian priors. A bump adds to the odds, and its shape is fitted too.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from fastpem.arrays import Floats, Integers
+from fastpem.permutation.pool import Pool
+from fastpem.systematics.cells import Grid, Surface
+from fastpem.systematics.terms import BLEND, PEAK, VARIATION, Group, evidence, price
+
+_MOST_STEPS = 30
+_CONVERGED = 0.01  # The gain in deviance that a further step promises.
+_EVENTS_AT_ONCE = 2**14
+_LEAST_PRICE = 1.0
+_CONSTANT_WIDTH = 100.0  # This prior only keeps the fit finite where the samples do not overlap.
+
+
+class Bump(NamedTuple):
+    """A signal, whose log-odds may change by a sum of `shapes`."""
+
+    log_odds: Floats  # (events,)
+    shapes: Floats  # (events, any)
+    widths: Floats  # Of the priors on their coefficients.
+
+
+@dataclass(frozen=True, eq=False)
+class LabelFit:
+    """Coefficients come in the order: the constant, each group's, and the bump's."""
+
+    pool: Pool
+    grid: Grid
+    groups: list[Group]
+    columns: np.ndarray  # (events, coefficients): the slopes of the log-odds
+    coefficients: Floats
+    precisions: Floats  # Of their priors.
+    curvature: Floats  # Of minus the log-likelihood, with the priors.
+    log_odds: Floats
+    signal_probabilities: Floats  # By event; empty without a bump.
+
+    @cached_property
+    def chances(self) -> Floats:
+        return expit(self.log_odds)
+
+    @cached_property
+    def covariance(self) -> Floats:
+        return np.asarray(np.linalg.inv(self.curvature))
+
+    @cached_property
+    def places(self) -> list[slice]:
+        """Each group's coefficients."""
+        return _places(self.groups, 1)
+
+    @cached_property
+    def correction(self) -> list[int]:
+        """The groups that make up the smooth correction."""
+        return [k for k, g in enumerate(self.groups) if g.kind not in (VARIATION, BLEND, PEAK)]
+
+    def evidence(self, groups: Sequence[int]) -> float:
+        """Twice the log Bayes factor of these groups beside all others, by Savage and Dickey."""
+        if not len(groups):
+            return 0.0
+        own = np.r_[tuple(self.places[index] for index in groups)]
+        values, covariance = self.coefficients[own], self.covariance[own][:, own]
+        narrowing = np.linalg.slogdet(covariance * self.precisions[own])[1]
+        return float(values @ np.linalg.solve(covariance, values) + narrowing)
+
+    def surface(self, groups: Sequence[int]) -> Surface:
+        """The fitted sum of the terms of some groups."""
+        surfaces = [surface for index in groups for surface in self.groups[index].surfaces]
+        factors = [c for index in groups for c in self.coefficients[self.places[index]]]
+        return Surface.sum(surfaces, np.array(factors))
+
+
+def fit_labels(pool: Pool, grid: Grid, groups: list[Group], bump: Bump | None = None) -> LabelFit:
+    """Newton's method, with steps that are halved until they gain."""
+    bump = bump or Bump(np.empty(0), np.empty((len(pool.odds), 0)), np.empty(0))
+    columns = terms = _columns(grid.cells, groups, 1)
+    q, labels = terms.shape[1], pool.is_data
+    priors = [(_CONSTANT_WIDTH, 0.0), *((g.width, g.centre) for g in groups for _ in g.surfaces)]
+    widths, centres = np.transpose([*priors, *((width, 0.0) for width in bump.widths)])
+    precisions, base = widths**-2, np.log(pool.odds)
+
+    def state_at(coefficients: Floats) -> tuple[float, Floats, Floats]:
+        linear = coefficients[:q].astype(np.float32)
+        log_odds, log_ratios = base + terms @ linear, np.empty(0)
+        if len(bump.log_odds):
+            log_ratios = bump.log_odds + bump.shapes @ coefficients[q:] - log_odds
+            log_odds += _softplus(log_ratios)
+        penalty = precisions @ (coefficients - centres) ** 2 / 2
+        return _softplus(log_odds).sum() - log_odds @ labels + penalty, log_odds, expit(log_ratios)
+
+    coefficients = np.zeros(len(precisions))
+    cost, log_odds, signal = state_at(coefficients)
+    for _ in range(_MOST_STEPS):
+        if len(signal):
+            shares = signal[:, None].astype(np.float32)
+            columns = np.hstack([(1 - shares) * terms, shares * bump.shapes], dtype=np.float32)
+        slopes, curvature = _derivatives([columns], labels, expit(log_odds))
+        slopes -= precisions * (coefficients - centres)
+        curvature += np.diag(precisions)
+        step = np.linalg.solve(curvature, slopes)
+        while step @ slopes > _CONVERGED and not (trial := state_at(coefficients + step))[0] < cost:
+            step /= 2
+        if not step @ slopes > _CONVERGED:
+            break
+        coefficients, (cost, log_odds, signal) = coefficients + step, trial
+    fitted = coefficients, precisions, curvature, log_odds, signal
+    return LabelFit(pool, grid, groups, columns, *fitted)
+
+
+def worth_adding(fit: LabelFit, candidates: list[Group], n_chosen: int) -> list[Group]:
+    """Forward selection: the best evidence goes first, and the others are then judged beside it.
+
+    Each group that is chosen makes the next one cheaper, since a flaw seldom comes alone.
+    """
+    columns, q = _columns(fit.grid.cells, candidates, 0), len(fit.coefficients)
+    slopes, curvature = _derivatives([fit.columns, columns], fit.pool.is_data, fit.chances)
+    slopes[:q], curvature[:q, :q] = 0, fit.curvature
+    slopes, curvature = _profiled(slopes, curvature, slice(0, q), 0.0)
+    left = dict(enumerate(_places(candidates, q)))
+    chosen: list[Group] = []
+    while left:
+        discount, merits = 2 * math.log(1 + n_chosen + len(chosen)), {}
+        for index, own in left.items():
+            kind, variables, *_ = candidates[index]
+            information, axes = np.linalg.eigh(curvature[own, own])
+            gain, prior = evidence(slopes[own] @ axes, information, kind.widest)
+            cost = price(kind, len(variables), len(fit.grid.cells)) - discount * (kind is not PEAK)
+            merits[index] = float(gain) - max(cost, _LEAST_PRICE), float(prior)
+        best = max(merits, key=merits.__getitem__)
+        merit, width = merits[best]
+        if not merit > 0:
+            break
+        own = left.pop(best)
+        estimate = slopes[own.start] / (curvature[own.start, own.start] + width**-2)
+        chosen.append(candidates[best]._replace(width=width, estimate=float(estimate)))
+        slopes, curvature = _profiled(slopes, curvature, own, width**-2)
+    return chosen
+
+
+def _profiled(
+    slopes: Floats, curvature: Floats, own: slice, precision: float
+) -> tuple[Floats, Floats]:
+    """The slopes and the curvature that remain once some coefficients are fitted."""
+    block = curvature[own, own]
+    response = np.linalg.solve(block + precision * np.eye(len(block)), curvature[own])
+    return slopes - slopes[own] @ response, curvature - curvature[:, own] @ response
+
+
+def _places(groups: Sequence[Group], first: int) -> list[slice]:
+    ends = first + np.cumsum([0, *(len(group.surfaces) for group in groups)])
+    return [*map(slice, ends[:-1], ends[1:])]
+
+
+def _columns(cells: Integers, groups: Sequence[Group], n_ones: int) -> np.ndarray:
+    """In single precision, which halves the memory. Their sums are taken in short stretches."""
+    surfaces = [surface for group in groups for surface in group.surfaces]
+    rows = np.ones((n_ones + len(surfaces), cells.shape[1]), dtype=np.float32)
+    for row, surface in zip(rows[n_ones:], surfaces, strict=True):
+        row[:] = surface.at(cells)
+    return rows.T
+
+
+def _derivatives(parts: list[np.ndarray], labels: np.ndarray, chances: Floats) -> list[Floats]:
+    """The log-likelihood's slopes and its Fisher information, in the columns of all `parts`."""
+    q = sum(part.shape[1] for part in parts)
+    slopes, information = np.zeros(q), np.zeros((q, q))
+    residuals, deviations = np.array(
+        [labels - chances, np.sqrt(chances * (1 - chances))], np.float32
+    )
+    for start in range(0, len(labels), _EVENTS_AT_ONCE):
+        some = slice(start, start + _EVENTS_AT_ONCE)
+        rows = np.vstack([part[some].T for part in parts])
+        slopes += rows @ residuals[some]
+        rows *= deviations[some]
+        information += rows @ rows.T
+    # Rounding must not make the information of nearly equal terms negative.
+    return [slopes, information + np.diag(1e-5 * information.diagonal())]
+
+
+def _softplus(x: Floats) -> Floats:
+    """ln(1 + e^x). NumPy's logaddexp is not vectorised."""
+    return np.maximum(x, 0) + np.log(1 + np.exp(-np.abs(x)))

@@ -1,0 +1,96 @@
+"""The records of what was fitted besides the signal."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fastpem.arrays import Floats
+from fastpem.events.columns import Variable
+from fastpem.events.samples import Sample, effective_weights
+from fastpem.events.tables import EventsLike, open_table
+from fastpem.systematics.cells import Surface, cells_of
+from fastpem.systematics.declared.processes import FREE_WIDTH
+from fastpem.systematics.moves import Move, moved
+
+
+@dataclass(frozen=True)
+class Nuisance:
+    """A fitted variation or process. The reference page describes each field."""
+
+    pull: float
+    error: float
+    impact: float
+    is_free: bool = False
+
+    @classmethod
+    def of(cls, parameter: float, error: float, impact: float, width: float) -> "Nuisance":
+        """From a parameter whose constraint has this `width`. A free one is the log of a size."""
+        if width == FREE_WIDTH:
+            return cls(math.expm1(parameter), math.exp(parameter) * error, impact, is_free=True)
+        return cls(parameter / width, error / width, impact)
+
+    def parameter(self, width: float) -> float:
+        return math.log1p(self.pull) if self.is_free else self.pull * width
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One way in which the data differ from the simulation. Without variables, it is the total."""
+
+    kind: Literal["excess", "deficit", "broad"]
+    variables: tuple[Variable, ...]
+    size: float
+
+
+class Term(NamedTuple):
+    """A group of terms that the correction uses, and the width of its prior."""
+
+    kind: str
+    variables: tuple[int, ...]
+    width: float
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """What brings simulated events into line with the data: moves of variables, and weights."""
+
+    variables: tuple[Variable, ...]
+    by_position: bool
+    size: float  # The rms of the log of the weights.
+    moves: tuple[Move, ...]
+    terms: tuple[Term, ...]
+    edges: Floats
+    log_weights: Surface  # In the cells of the moved events.
+
+    @classmethod
+    def none(cls, simulation: Sample) -> "Correction":
+        nothing = Surface.sum([], np.empty(0))
+        return cls(simulation.variables, simulation.by_position, 0.0, (), (), np.empty(0), nothing)
+
+    def weights(self, events: EventsLike) -> Floats:
+        """The factor on each simulated event's weight: (n,). It goes with the `moved` values."""
+        return self._corrected(self._read(events))[1]
+
+    def moved(self, events: EventsLike) -> Floats:
+        """The variables of simulated events after any shifts and scales: (n, p)."""
+        return moved(self._read(events), self.moves)[0]
+
+    def applied_to(self, simulation: Sample) -> Sample:
+        if not (self.moves or self.terms):
+            return simulation
+        values, factors = self._corrected(simulation.values)
+        weights = effective_weights(simulation.all_weights * factors)
+        return replace(simulation, values=values, weights=weights)
+
+    def _corrected(self, values: Floats) -> tuple[Floats, Floats]:
+        values, factors = moved(values, self.moves)
+        if self.terms:
+            factors *= np.exp(self.log_weights.at(cells_of(self.edges, values)))
+        return values, factors
+
+    def _read(self, events: EventsLike) -> Floats:
+        table = open_table(events, "the events")
+        names = None if self.by_position else self.variables
+        return table.matrix(table.matching(names, len(self.variables)))

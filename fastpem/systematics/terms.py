@@ -1,0 +1,177 @@
+"""The terms that the correction may use, and the evidence that the labels give for each group."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastpem.arrays import Flags, Floats
+from fastpem.systematics.cells import N_CELLS, REACH, Grid, Surface, histograms
+
+
+class Kind(NamedTuple):
+    name: str
+    widest: float  # The largest standard deviation that the prior of a coefficient may have.
+    price: float  # The evidence that it takes to use a group, before the look-elsewhere effect.
+
+
+# A simulation is right to tens of percent, and its errors are smaller the faster they vary.
+TREND, WAVE, RIPPLE = Kind("trend", 0.4, 3), Kind("wave", 0.3, 4), Kind("ripple", 0.05, 6)
+CORRELATION, TWIST = Kind("correlation", 0.3, 4), Kind("twist", 0.15, 5)
+PEAK = Kind("peak", 1.0, 14)  # It stands in for a signal, and is no part of the correction.
+VARIATION, BLEND = Kind("variation", 1.0, 0), Kind("blend", 1.0, 0)  # These are always fitted.
+SMOOTH_KINDS = (TREND, WAVE, RIPPLE, CORRELATION, TWIST)
+
+_PRIOR_WIDTHS = 0.5 ** np.arange(8)  # These are tried, as fractions of the widest.
+_WAVE_WIDTH, _RIPPLE_WIDTH = 1.0, 0.5  # In normal scores.
+_PEAK_WIDTHS = (0.04, 0.08, 0.16, 0.3)
+_MODE_SIZES = np.array([1.0, 0.6, 0.35])
+_EVENTS_AT_ONCE = 2**14
+
+Key: TypeAlias = tuple[str, tuple[int, ...]]
+
+
+class Group(NamedTuple):
+    """Terms of the log-odds, whose coefficients have independent Gaussian priors of one width."""
+
+    kind: Kind
+    variables: tuple[int, ...]
+    surfaces: list[Surface]
+    width: float = 1.0
+    centre: float = 0.0
+    step: float = 0.0  # For a shift or a scale: the move that a coefficient of 1 stands for.
+    estimate: float = 0.0  # Of the first coefficient, when the group was chosen.
+
+    @property
+    def key(self) -> Key:
+        return self.kind.name, self.variables
+
+
+def evidence(scores: Floats, information: Floats, widest: float) -> tuple[Floats, Floats]:
+    """Twice the log Bayes factor of groups of uncorrelated terms, and the best width of prior.
+
+    The arguments are the log-likelihood's slope and curvature, with the terms on the last axis.
+    """
+    variances = (widest * _PRIOR_WIDTHS).reshape(-1, *[1] * scores.ndim) ** 2
+    spread = 1 + variances * information.clip(min=0)
+    gains = (variances * scores**2 / spread - np.log(spread)).sum(axis=-1)
+    return gains.max(axis=0), widest * _PRIOR_WIDTHS[gains.argmax(axis=0)]
+
+
+def price(kind: Kind, n_variables: int, p: int) -> float:
+    return kind.price + 2 * math.log(max(math.comb(p, n_variables), 1))
+
+
+class Sums(NamedTuple):
+    """Sums over events of some weights: in each cell, and times each product of two modes."""
+
+    cells: Floats  # (p, cells)
+    pairs: Floats  # (pairs, 9)
+
+
+class Candidates:
+    """All smooth groups and all peaks on a grid, screened from sums over the events."""
+
+    def __init__(self, grid: Grid) -> None:
+        self.grid, self.p = grid, len(grid.cells)
+        self.pairs = np.transpose(np.triu_indices(self.p, 1))
+        z = grid.scores[:, None]
+        self._tables = {
+            TREND: _uncorrelated(np.hstack([z, z**2 / 4]), grid.masses),
+            WAVE: _uncorrelated(_gaussians(z, _WAVE_WIDTH), grid.masses),
+            RIPPLE: _uncorrelated(_gaussians(z, _RIPPLE_WIDTH), grid.masses),
+        }
+        self.modes = _modes(grid)
+
+    def sums(self, weights: Floats | None, rows: Flags | None = None, power: int = 1) -> Sums:
+        """Over the `rows`, or over all events. The modes are raised to the `power`."""
+        cells = self.grid.cells if rows is None else self.grid.cells.compress(rows, axis=1)
+        tables = (self.modes**power).astype(np.float32).swapaxes(1, 2).copy()
+        products = np.zeros((3 * self.p, 3 * self.p))
+        for start in range(0, cells.shape[1] * (self.p > 1), _EVENTS_AT_ONCE):
+            some = slice(start, start + _EVENTS_AT_ONCE)
+            modes = np.hstack([t.take(c[some], axis=0) for t, c in zip(tables, cells, strict=True)])
+            scaled = modes if weights is None else modes * weights[some, None].astype(np.float32)
+            products += scaled.T @ modes
+        first, second = self.pairs.T
+        pairs = products.reshape(self.p, 3, self.p, 3)[first, :, second].reshape(-1, 9)
+        return Sums(histograms(cells, weights), pairs)
+
+    def screen(self, variances: Floats) -> Callable[[Sums], dict[Kind, tuple[Floats, Floats]]]:
+        """From the sums of the labels' residuals, each group's evidence and first score.
+
+        The labels have these `variances`. Each group is judged as if no other were fitted.
+        """
+        cells, pairs = self.sums(variances, power=2)
+        information = {kind: _summed(tables**2, cells) for kind, tables in self._tables.items()}
+        means = cells @ _peaks().T / cells.sum(axis=1, keepdims=True)
+        information[PEAK] = (cells @ _peaks().T ** 2 - means**2 * variances.sum())[..., None]
+        information |= {CORRELATION: pairs[:, :1], TWIST: pairs}
+
+        def judged(residuals: Sums) -> dict[Kind, tuple[Floats, Floats]]:
+            scores = {kind: _summed(t, residuals.cells) for kind, t in self._tables.items()}
+            scores[PEAK] = (residuals.cells @ _peaks().T)[..., None]
+            scores |= {CORRELATION: residuals.pairs[:, :1], TWIST: residuals.pairs}
+            return {
+                kind: (evidence(own, information[kind], kind.widest)[0], own[..., 0])
+                for kind, own in scores.items()
+            }
+
+        return judged
+
+    @staticmethod
+    def n_variables(kind: Kind) -> int:
+        return 2 if kind in (CORRELATION, TWIST) else 1
+
+    def variables_of(self, kind: Kind, index: int) -> tuple[int, ...]:
+        return tuple(self.pairs[index].tolist()) if self.n_variables(kind) == 2 else (index,)
+
+    def group(self, kind: Kind, variables: tuple[int, ...], peak: int = 0) -> Group:
+        if len(variables) == 1:
+            tables = _peaks()[[peak]] if kind is PEAK else self._tables[kind][variables[0]]
+            return Group(kind, variables, [Surface.along(variables[0], t) for t in tables])
+        (first, second), modes = variables, self.modes[:, : 1 if kind is CORRELATION else 3]
+        products = [
+            Surface.product(first, a, second, b) for a in modes[first] for b in modes[second]
+        ]
+        return Group(kind, variables, products)
+
+
+def _summed(tables: Floats, cells: Floats) -> Floats:
+    return np.einsum("ptc,pc->pt", tables, cells)
+
+
+def _gaussians(z: Floats, width: float) -> Floats:
+    """Evenly spaced, such that their squares sum to 1: a stationary prior on a smooth function."""
+    centres = np.arange(-REACH, REACH + width / 2, width)[:, None]
+    return np.exp(-((z - centres) ** 2) / (2 * width**2)) / math.pi**0.25
+
+
+@cache
+def _peaks() -> Floats:
+    z = np.linspace(-REACH, REACH, N_CELLS)
+    return np.vstack([_gaussians(z, width) for width in _PEAK_WIDTHS]) * math.pi**0.25
+
+
+def _uncorrelated(tables: Floats, masses: Floats) -> Floats:
+    """The tables (p, terms, cells), centred and rotated. That leaves their prior as it was."""
+    tables = tables - _summed(tables, masses)[..., None]
+    _, axes = np.linalg.eigh(tables * masses[:, None] @ tables.swapaxes(1, 2))
+    return axes[..., ::-1].swapaxes(1, 2) @ tables
+
+
+def _modes(grid: Grid) -> Floats:
+    """Orthogonal polynomials of degrees 1 to 3 in a bounded score, (p, 3, cells), for pairs."""
+    bounded = np.tanh(grid.scores / 3)
+    modes = np.ones((len(bounded), 4, N_CELLS))
+    for degree in range(1, 4):
+        mode = bounded * modes[:, degree - 1]
+        mode -= np.einsum(
+            "pt,ptc->pc", _summed(modes[:, :degree], mode * grid.masses), modes[:, :degree]
+        )
+        size = np.sqrt((mode**2 * grid.masses).sum(axis=1, keepdims=True))
+        # A variable with few values has few modes.
+        modes[:, degree] = np.where(size > 1e-2, mode / size.clip(min=1e-2), 0)
+    return modes[:, 1:] * _MODE_SIZES[:, None]
