@@ -1,17 +1,17 @@
 """Names for the array types in signatures, and rows of batched records."""
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Integers: TypeAlias = NDArray[np.integer]
-Flags: TypeAlias = NDArray[np.bool_]
+type Floats = NDArray[np.float64]
+type Integers = NDArray[np.integer]
+type Flags = NDArray[np.bool_]
 
 # Whatever `numpy.random.default_rng` takes (Scientific Python's SPEC 7).
-RandomSource: TypeAlias = int | np.random.SeedSequence | np.random.Generator | None
+type RandomSource = int | np.random.SeedSequence | np.random.Generator | None
 
 
 def rows_of(arrays: Iterable[np.ndarray], rows: np.ndarray | slice | list[int]) -> list[Any]:

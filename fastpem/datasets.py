@@ -85,7 +85,7 @@ def poster_anomaly(
     signal = Mixture([1.0], [[1.5, 4.0]], [[[0.5, 0.1], [0.1, 0.4]]])
     is_signal = generator.random(n_observed) < fraction
     data = background.sample(n_observed, rng=generator)
-    data[is_signal] = signal.sample(is_signal.sum(), rng=generator)
+    data[is_signal] = signal.sample(int(is_signal.sum()), rng=generator)
     return Experiment(background.sample(n_simulated, rng=generator), data, is_signal)
 
 

@@ -5,13 +5,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
-Result = TypeVar("Result")
-Handler: TypeAlias = Callable[[int, FrameType | None], object]
+type Handler = Callable[[int, FrameType | None], object]
 
 
-def uninterrupted(function: Callable[..., Result], *arguments: Any) -> Result:
+def uninterrupted[Result](function: Callable[..., Result], *arguments: Any) -> Result:
     """Call a function, and handle the signals that arrive meanwhile only once it has ended."""
     handlers, is_running = _python_handlers(), True
     arrived: list[int] = []

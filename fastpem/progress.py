@@ -1,11 +1,10 @@
 """The progress bar of long work."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 from tqdm import tqdm
 
-OnPass: TypeAlias = Callable[[int], object]  # Told of so many more passes over the events.
+type OnPass = Callable[[int], object]  # Told of so many more passes over the events.
 
 
 def unwatched(n_passes: int) -> None:

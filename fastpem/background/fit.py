@@ -62,12 +62,10 @@ class Settings:
     penalty: PenaltyChoice
 
     @classmethod
-    def checked(
-        cls, covariance: str, transform: TransformName, penalty: PenaltyChoice
-    ) -> "Settings":
+    def checked(cls, covariance: str, transform: TransformName, penalty: PenaltyChoice) -> Settings:
         form = form_named(covariance)
         check_penalty(penalty, form)
-        if transform not in get_args(TransformName):
+        if transform not in get_args(TransformName.__value__):
             raise ValueError(
                 f'`transform` must be "normal_scores" or "standardize", not {transform!r}.'
             )
@@ -327,5 +325,5 @@ def score_problem(
 
 def _learn_transform(sample: Sample, settings: Settings) -> Transform:
     if settings.transform == "standardize":
-        return Transform(tuple(map(Standardization, *mean_and_deviation(sample))))
+        return Transform(tuple(map(Standardization, *mean_and_deviation(sample), strict=True)))
     return Transform(tuple(NormalScores.learn(x, sample.weights) for x in sample.values.T))

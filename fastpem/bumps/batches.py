@@ -25,7 +25,7 @@ class Bumps(NamedTuple):
         fractions: Floats,
         means: Floats,
         widths: Floats,
-    ) -> "Bumps":
+    ) -> Bumps:
         covariances = widths[:, :, None] ** 2 * np.eye(widths.shape[1])
         return cls(labelling, variables, fractions, means, covariances)
 
@@ -45,14 +45,14 @@ class Bumps(NamedTuple):
     def parameters(self) -> Parameters:
         return Parameters(self.fractions[:, None], self.means[:, None], self.covariances[:, None])
 
-    def take(self, rows: np.ndarray | slice | list[int]) -> "Bumps":
+    def take(self, rows: np.ndarray | slice | list[int]) -> Bumps:
         return Bumps(*rows_of(self, rows))
 
     @staticmethod
-    def join(batches: "list[Bumps]") -> "Bumps":
+    def join(batches: list[Bumps]) -> Bumps:
         return Bumps(*map(np.concatenate, zip(*batches, strict=True)))
 
-    def extended(self, variables: Integers, means: Floats, widths: Floats) -> "Bumps":
+    def extended(self, variables: Integers, means: Floats, widths: Floats) -> Bumps:
         """With more variables, (bumps, any), that are not yet correlated with the others."""
         d = self.n_variables
         wider = Bumps.uncorrelated(
@@ -65,7 +65,7 @@ class Bumps(NamedTuple):
         wider.covariances[:, :d, :d] = self.covariances
         return wider
 
-    def reduced(self, places: Integers) -> "Bumps":
+    def reduced(self, places: Integers) -> Bumps:
         """With only the variables at these places, (bumps, any), of each bump's list."""
         each = np.arange(self.n_bumps)[:, None]
         return self._replace(
@@ -84,7 +84,7 @@ class FittedBumps(NamedTuple):
     means: Floats  # Of the bump's events, in each variable.
     widths: Floats
 
-    def take(self, rows: np.ndarray | list[int]) -> "FittedBumps":
+    def take(self, rows: np.ndarray | list[int]) -> FittedBumps:
         return FittedBumps(self.bumps.take(rows), *rows_of(self[1:], rows))
 
     def with_variables(self, variables: Integers) -> Bumps:

@@ -47,7 +47,7 @@ class _Boxes(NamedTuple):
     merits: Floats
     excesses: Floats
 
-    def best(self, n_best: int) -> "_Boxes":
+    def best(self, n_best: int) -> _Boxes:
         rows = best_of_each(self.labelling, self.merits, n_best)
         return _Boxes(*rows_of(self, rows))
 

@@ -70,7 +70,7 @@ def _process(name: str, path: str = "", *words: str) -> fastpem.Process:
     kinds = {"weights": str, "scale": float, "uncertainty": float}
     try:
         settings = {key: kinds[key](text) for key, text in (word.split("=", 1) for word in words)}
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         path = ""
     if not path:
         raise ValueError(

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from fastpem.em.likelihood import Likelihood
 from fastpem.kernels.em.passes import Statistics
 from fastpem.kernels.layout import Parameters
 
-ExpectedLike: TypeAlias = float | tuple[float, float] | None
+type ExpectedLike = float | tuple[float, float] | None
 
 
 def checked_expectation(given: ExpectedLike) -> tuple[float, float] | None:
@@ -40,14 +40,14 @@ class Rate(NamedTuple):
     n_counted: float
 
     @classmethod
-    def of(cls, expectation: tuple[float, float] | None, n_simulated: float) -> "Rate":
+    def of(cls, expectation: tuple[float, float] | None, n_simulated: float) -> Rate:
         """A total usually comes from the simulation's weights, so it gets their noise too."""
         if expectation is None:
             return UNKNOWN_RATE
         count, deviation = expectation
         return cls(count, 1 / (1 / n_simulated + min(deviation / count, 1e6) ** 2))
 
-    def widened(self, variance: float) -> "Rate":
+    def widened(self, variance: float) -> Rate:
         """With this much more variance in the log of the expected number."""
         return self._replace(n_counted=self.n_counted / (1 + variance * self.n_counted))
 

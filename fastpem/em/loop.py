@@ -29,11 +29,11 @@ class Solutions(NamedTuple):
     n_passes: Integers
     converged: Flags
 
-    def take(self, fits: np.ndarray | slice | list[int]) -> "Solutions":
+    def take(self, fits: np.ndarray | slice | list[int]) -> Solutions:
         return Solutions(self.parameters.take(fits), *rows_of(self[1:], fits))
 
     @staticmethod
-    def join(batches: "list[Solutions]") -> "Solutions":
+    def join(batches: list[Solutions]) -> Solutions:
         parameters, *rest = zip(*batches, strict=True)
         return Solutions(Parameters.join(list(parameters)), *map(np.concatenate, rest))
 

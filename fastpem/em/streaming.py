@@ -25,7 +25,7 @@ class Streamed:
         sums = self._by_chunk(passes.sufficient_statistics, parameters)
         totals = next(sums)
         for more in sums:
-            totals = Statistics(*map(np.add, totals, more))
+            totals = Statistics(*map(np.add, totals, more, strict=True))
         return Statistics(*(self.stream.unit * total for total in totals))
 
     def value(self, parameters: Parameters, fits: Integers) -> Floats:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from fastpem.events.files import read_ahead
 from fastpem.events.tables import DaskTable, FileTable, Part, Table, is_dask
 from fastpem.extras import require
 from fastpem.kernels.compiler.threads import one_thread
-
-Result = TypeVar("Result")
 
 _GATHERED_AT_ONCE = 64
 
@@ -69,7 +67,7 @@ class Chunks:
         self.is_remote, self._is_lazy = self._client is not None, table.is_lazy
         self._kept: list[Any] | None = None
 
-    def map(
+    def map[Result](
         self, function: Callable[..., Result], *arguments: Any, weights_only: bool = False
     ) -> Iterator[Result]:
         """`function(chunk, *arguments)` for each chunk, in order. A cluster returns just that."""
@@ -120,7 +118,7 @@ class Chunks:
             return list(self._client.compute([load(recipe) for recipe in recipes]))
 
 
-def unchanged(thing: Result) -> Result:
+def unchanged[Result](thing: Result) -> Result:
     return thing
 
 
@@ -160,7 +158,9 @@ def sending_events() -> Iterator[None]:
         yield
 
 
-def _serially(function: Callable[..., Result], arguments: tuple[Any, ...], chunk: Chunk) -> Result:
+def _serially[Result](
+    function: Callable[..., Result], arguments: tuple[Any, ...], chunk: Chunk
+) -> Result:
     with one_thread():
         return function(chunk, *arguments)
 

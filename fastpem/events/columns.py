@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from fastpem.arrays import Floats
 from fastpem.kernels.layout import Events
 from fastpem.kernels.magnitudes import largest_squares
 
-Variable: TypeAlias = str | int  # A column's name, or its position in a bare array.
+type Variable = str | int  # A column's name, or its position in a bare array.
 
 LARGEST_VALUE = 1e60  # Squared distances must not overflow.
 LARGEST_EXACT = 2**53  # Beyond it, float64 changes whole numbers.

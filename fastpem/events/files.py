@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,7 @@ from fastpem.events.columns import (
 )
 from fastpem.events.formats.opening import EventFile, files_of, paths_of
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Item = TypeVar("Item")
+type PathLike = str | os.PathLike[str]
 
 _MOST_THREADS = 4
 
@@ -103,7 +102,9 @@ class Files:
                     _require_whole(name, column, field.dtype, piece)
                 elif _has_long_integers(column):
                     long.setdefault(name, set()).add(np.result_type(column))
-            if is_final or all(map(np.can_cast, kinds, (field.dtype for field in fields))):
+            if is_final or all(
+                map(np.can_cast, kinds, (field.dtype for field in fields), strict=True)
+            ):
                 interleave(plain, fields)
             return kinds
 
@@ -207,7 +208,7 @@ def _require_whole(name: Variable, column: np.ndarray, kind: np.dtype, piece: Pi
         )
 
 
-def read_ahead(read: Callable[..., Item], *arguments: Iterable[Any]) -> Iterator[Item]:
+def read_ahead[Item](read: Callable[..., Item], *arguments: Iterable[Any]) -> Iterator[Item]:
     """Like `map`, with a few calls under way in threads, since decompressing frees the GIL."""
     n_threads = min(_MOST_THREADS, os.cpu_count() or 1)
     with ThreadPoolExecutor(n_threads) as threads:

@@ -1,7 +1,7 @@
 """A weighted sample of events, ready to be fitted."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from fastpem.arrays import Floats, Integers
 from fastpem.events.columns import Variable
 from fastpem.kernels.layout import ABSENT
 
-WeightsLike: TypeAlias = ArrayLike | str | None
+type WeightsLike = ArrayLike | str | None
 
 
 class Origin(NamedTuple):
@@ -35,7 +35,7 @@ class Sample:
     # The user's row of each event. It is empty if the sample has them all.
     rows: Integers = field(default_factory=lambda: np.empty(0, dtype=np.int64))
 
-    def without(self, identifiers: tuple[Variable, ...]) -> "Sample":
+    def without(self, identifiers: tuple[Variable, ...]) -> Sample:
         return replace(self, origin=self.origin._replace(identifiers=identifiers))
 
     def rows_at(self, places: Integers) -> Integers:

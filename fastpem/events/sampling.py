@@ -34,9 +34,7 @@ class Budget(NamedTuple):
     executor: Any = None
 
     @classmethod
-    def by_memory(
-        cls, n_variables: int, rng: np.random.Generator, executor: Any = None
-    ) -> "Budget":
+    def by_memory(cls, n_variables: int, rng: np.random.Generator, executor: Any = None) -> Budget:
         seed = np.random.SeedSequence(rng.integers(2**63))
         return cls(int(_KEPT_VALUES / SLACK / n_variables), seed, executor)
 
@@ -49,7 +47,7 @@ class Totals(NamedTuple):
     norms: Floats  # The roots of the sums of squares, which themselves could underflow.
 
     @classmethod
-    def of(cls, chunks: Chunks) -> "Totals":
+    def of(cls, chunks: Chunks) -> Totals:
         net, gross, norms = np.stack(list(chunks.map(_totals, weights_only=True)), axis=1)
         totals = cls(net.sum(axis=0), gross.sum(axis=0), np.hypot.reduce(norms, axis=0))
         for total, norm in zip(totals.net, totals.norms, strict=True):

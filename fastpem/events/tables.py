@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import narwhals
 import numpy as np
@@ -20,7 +20,7 @@ from fastpem.events.columns import (
 )
 from fastpem.events.files import Files, Piece, names_files, read_ahead
 
-EventsLike: TypeAlias = Any  # An array, a table of any of the usual libraries, or paths.
+type EventsLike = Any  # An array, a table of any of the usual libraries, or paths.
 
 _PART_VALUES = 2**21
 
@@ -33,7 +33,7 @@ class Part(NamedTuple):
     first_row: int
     n_rows: int
 
-    def opened(self, names: Sequence[Variable]) -> "MemoryTable":
+    def opened(self, names: Sequence[Variable]) -> MemoryTable:
         source = self.source
         if isinstance(source, Piece):
             source = dict(zip(names, source.read(names), strict=True))

@@ -64,7 +64,7 @@ def shape_test(
 
     def judged(labelling: Labellings) -> tuple[float, dict[Kind, tuple[Floats, Floats]], float]:
         observed = candidates.sums(None, labelling.labels[0])
-        found = screen(Sums(*map(np.subtract, observed, expected)))
+        found = screen(Sums(*map(np.subtract, observed, expected, strict=True)))
         for kind, (gains, _) in found.items():
             gains -= price(kind, candidates.n_variables(kind), candidates.p)
         total = evidence(

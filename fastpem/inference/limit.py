@@ -57,13 +57,13 @@ class _Template(NamedTuple):
     weights: Floats
 
     @classmethod
-    def of(cls, bins: np.ndarray, sample: Sample) -> "_Template":
+    def of(cls, bins: np.ndarray, sample: Sample) -> _Template:
         shares, variances = np.array([np.bincount(bins, sample.shares**k, _N_BINS) for k in (1, 2)])
         # A bin that the sample leaves empty is not known to be so: it holds a count of 0.
         weights = np.full(_N_BINS, 1 / sample.effective_size)
         return cls(shares, np.divide(variances, shares, out=weights, where=shares > 0))
 
-    def times(self, n_events: Floats) -> "_Template":
+    def times(self, n_events: Floats) -> _Template:
         return _Template(n_events * self.shares.clip(min=0), n_events * self.weights)
 
 

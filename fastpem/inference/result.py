@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from fastpem.printing import Printable
 from fastpem.signal.record import SignalFit
 from fastpem.systematics.record import Correction, Difference, Nuisance
 
-Mismodelling: TypeAlias = Literal["smooth"] | None
+type Mismodelling = Literal["smooth"] | None
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class SearchResult(Printable):
     def without_variations(self) -> Effect:
         return self._effect(self.nominal_outcome)
 
-    def with_toys(self, toys: Toys) -> "SearchResult":
+    def with_toys(self, toys: Toys) -> SearchResult:
         statistics, numbers, stopped_early = toys
         return replace(self, toys=statistics, toy_numbers=numbers, stopped_early=stopped_early)
 

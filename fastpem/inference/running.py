@@ -67,7 +67,7 @@ class ToyRun:
                 n_reached += len(reached)
         return self.finished()
 
-    def _batches(self, numbers: range, executor: Any) -> Generator[Toys, None, None]:
+    def _batches(self, numbers: range, executor: Any) -> Generator[Toys]:
         """In order. The first toys are made here: they may be enough, and they set the pace."""
         started = time.perf_counter()
         yield from self._here(numbers[:_FIRST_BATCH])

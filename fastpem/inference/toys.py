@@ -20,11 +20,11 @@ class Toys(NamedTuple):
     stopped_early: bool = False  # The last one ended the run, by reaching the data.
 
     @classmethod
-    def none(cls) -> "Toys":
+    def none(cls) -> Toys:
         return cls(np.empty(0), np.empty(0, dtype=np.int64))
 
     @classmethod
-    def join(cls, batches: "Iterable[Toys]") -> "Toys":
+    def join(cls, batches: Iterable[Toys]) -> Toys:
         """In the order of their numbers, and each once."""
         parts = [cls.none(), *batches]
         numbers, firsts = np.unique(np.concatenate([p.numbers for p in parts]), return_index=True)

@@ -29,7 +29,7 @@ class Events(NamedTuple):
     @classmethod
     def plain(
         cls, values: Floats, weights: Floats = ABSENT, log_background: Floats = ABSENT
-    ) -> "Events":
+    ) -> Events:
         """All columns, as they are."""
         p = values.shape[1]
         return cls(values, np.arange(p), np.zeros(p), np.ones(p), weights, log_background)
@@ -38,7 +38,7 @@ class Events(NamedTuple):
     def total_weight(self) -> float:
         return float(self.weights.sum()) if len(self.weights) else float(len(self.values))
 
-    def on_columns(self, columns: Integers) -> "Events":
+    def on_columns(self, columns: Integers) -> Events:
         return self._replace(
             columns=self.columns[columns], centre=self.centre[columns], scale=self.scale[columns]
         )
@@ -70,10 +70,10 @@ class Parameters(NamedTuple):
             return self.covariances[:, :, 0]
         return self.covariances.diagonal(axis1=2, axis2=3)
 
-    def take(self, fits: np.ndarray | slice | list[int]) -> "Parameters":
+    def take(self, fits: np.ndarray | slice | list[int]) -> Parameters:
         return Parameters(self.proportions[fits], self.means[fits], self.covariances[fits])
 
-    def from_rows(self, rows: Floats) -> "Parameters":
+    def from_rows(self, rows: Floats) -> Parameters:
         """Fits of these shapes, from rows of their numbers end to end."""
         n_components, p = self.means.shape[1:]
         end = n_components * (p + 1)
@@ -84,7 +84,7 @@ class Parameters(NamedTuple):
         )
 
     @staticmethod
-    def join(batches: "list[Parameters]") -> "Parameters":
+    def join(batches: list[Parameters]) -> Parameters:
         return Parameters(*map(np.concatenate, zip(*batches, strict=True)))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from fastpem.mixture.subsamples import Subsamples
 from fastpem.model.forms import marginal
 from fastpem.model.penalty import Penalty, PenaltyChoice
 
-ComponentChoice: TypeAlias = int | Sequence[int] | None
+type ComponentChoice = int | Sequence[int] | None
 
 MOST_COMPONENTS = 1024
 _PATIENCE = 2  # The count stops growing after so many in a row that do not improve BIC.

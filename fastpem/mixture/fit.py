@@ -57,7 +57,7 @@ class MixtureFit(Printable):
     @classmethod
     def of(
         cls, selection: Selection, mixture: Mixture, variables: Sequence[Variable]
-    ) -> "MixtureFit":
+    ) -> MixtureFit:
         model = selection.model
         return cls(
             mixture,

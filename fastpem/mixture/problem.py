@@ -75,7 +75,7 @@ class Problem:
     rough: Stopping = _ROUGH
     on_pass: OnPass = unwatched
 
-    def on_columns(self, columns: Integers) -> "Problem":
+    def on_columns(self, columns: Integers) -> Problem:
         return replace(
             self,
             likelihood=self.likelihood.on_columns(columns),

@@ -1,14 +1,14 @@
 """The covariance forms, and all that differs between them outside the kernels."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.layout import Parameters
 
-FormName: TypeAlias = Literal["full", "diag", "tied"]
+type FormName = Literal["full", "diag", "tied"]
 
 
 @dataclass(frozen=True)

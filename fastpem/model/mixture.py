@@ -62,7 +62,7 @@ class Mixture:
         centre: Floats | float = 0.0,
         scale: Floats | float = 1.0,
         variables: Sequence[Variable] | None = None,
-    ) -> "Mixture":
+    ) -> Mixture:
         """The mixture of `centre + scale * x`, where x follows a lone fit."""
         return cls(
             parameters.proportions[0] / parameters.proportions.sum(),
@@ -85,7 +85,7 @@ class Mixture:
     def n_components(self) -> int:
         return len(self.proportions)
 
-    def marginal(self, columns: Integers) -> "Mixture":
+    def marginal(self, columns: Integers) -> Mixture:
         """The mixture of the variables at these positions."""
         return Mixture(
             self.proportions,

@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict, dataclass
 from numbers import Real
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from fastpem.model.forms import Form
 
@@ -30,7 +30,7 @@ class Penalty:
         return any((self.means, self.variances, self.eigenvalues))
 
 
-PenaltyChoice: TypeAlias = Penalty | Literal["auto"] | None
+type PenaltyChoice = Penalty | Literal["auto"] | None
 
 
 def check_penalty(penalty: PenaltyChoice, form: Form) -> None:

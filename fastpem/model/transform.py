@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.lookup import count_up_to
 
-TransformName: TypeAlias = Literal["normal_scores", "standardize"]
+type TransformName = Literal["normal_scores", "standardize"]
 
 _FINEST = 5e-4  # In scores: the spacing of possible knots, and the narrowest tie that is spread.
 _COARSEST = 0.25  # In scores: the spacing of the knots that are always there.
@@ -47,7 +47,7 @@ class NormalScores:
     slopes: Floats  # Before each knot, and after the last.
 
     @classmethod
-    def learn(cls, values: Floats, weights: Floats) -> "NormalScores":
+    def learn(cls, values: Floats, weights: Floats) -> NormalScores:
         """`weights` sum to the effective sample size, or are empty."""
         distinct, start, end, size = _empirical_cdf(values, weights)
         middle, repeated = ndtri((start + end) / 2), np.flatnonzero(end - start > 1e-12)
@@ -198,5 +198,5 @@ class Transform:
             total += mapping.log_slope(np.ascontiguousarray(column))
         return total
 
-    def on_columns(self, columns: Integers) -> "Transform":
+    def on_columns(self, columns: Integers) -> Transform:
         return Transform(tuple(self.maps[column] for column in columns))

@@ -39,7 +39,7 @@ class Labellings:
     pulls: Floats  # (labellings,): the data's number less its expectation, in standard deviations
 
     @staticmethod
-    def join(batches: "list[Labellings]") -> "Labellings":
+    def join(batches: list[Labellings]) -> Labellings:
         return Labellings(
             np.vstack([b.labels for b in batches]), np.hstack([b.pulls for b in batches])
         )
@@ -115,7 +115,7 @@ class Pool:
         shortfalls, precision = self.rate_prior(labellings.pulls)
         return np.exp(shortfalls * precision / (precision + self.information))
 
-    def with_data(self, labels: Flags, added: Floats, rng: np.random.Generator) -> "Pool":
+    def with_data(self, labels: Flags, added: Floats, rng: np.random.Generator) -> Pool:
         """The pool in which the `labels` are the observed ones, and `added` events are data too."""
         pooled = self.events.values, self.strata, self.simulated_weights
         strata = _strata_of_data(added, self.partition, *pooled)

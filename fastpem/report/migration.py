@@ -4,14 +4,14 @@ A field that version 1 lacks is one entry in its record's function here, spelled
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from fastpem.inference.tail import greatest_significance
 from fastpem.inference.toys import ENOUGH_EXCEEDANCES, reaches, significance
 
-Content: TypeAlias = dict[str, Any]
+type Content = dict[str, Any]
 
 _FEWEST_SCAN_TOYS = 1000
 

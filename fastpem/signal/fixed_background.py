@@ -46,7 +46,7 @@ class FrozenFit:
         form: Form,
         strengths: Penalty,
         rate: Rate,
-    ) -> "FrozenFit":
+    ) -> FrozenFit:
         """Start from `memberships` (events, components)."""
         events = Events.plain(scores).on_columns(columns)
         log_background = passes.log_density(events, reference.to_parameters(FULL))

@@ -27,7 +27,7 @@ class Grid(NamedTuple):
     scores: Floats  # (p, cells): the normal score of each cell's median
 
     @classmethod
-    def of(cls, pool: Pool) -> "Grid":
+    def of(cls, pool: Pool) -> Grid:
         values, chances = pool.events.values, pool.chances
         # The pool is in random order, so its first events are a fair sample.
         edges = np.array([_edges(x, chances[:_MOST_SORTED]) for x in values[:_MOST_SORTED].T])
@@ -67,15 +67,15 @@ class Surface(NamedTuple):
     tables: Floats  # (terms, 2, cells)
 
     @classmethod
-    def along(cls, variable: int, table: Floats) -> "Surface":
+    def along(cls, variable: int, table: Floats) -> Surface:
         return cls.product(variable, table, variable, np.ones(N_CELLS))
 
     @classmethod
-    def product(cls, first: int, left: Floats, second: int, right: Floats) -> "Surface":
+    def product(cls, first: int, left: Floats, second: int, right: Floats) -> Surface:
         return cls(np.array([[first, second]]), np.array([[left, right]]))
 
     @classmethod
-    def sum(cls, surfaces: Sequence["Surface"], factors: Floats) -> "Surface":
+    def sum(cls, surfaces: Sequence[Surface], factors: Floats) -> Surface:
         terms: dict[tuple[int, int, bytes], Floats] = {}  # Those with one right table are merged.
         for surface, factor in zip(surfaces, factors, strict=True):
             for (first, second), (left, right) in zip(*surface, strict=True):

@@ -159,7 +159,7 @@ def _profiled(
 
 def _places(groups: Sequence[Group], first: int) -> list[slice]:
     ends = first + np.cumsum([0, *(len(group.surfaces) for group in groups)])
-    return [*map(slice, ends[:-1], ends[1:])]
+    return [*map(slice, ends[:-1], ends[1:], strict=True)]
 
 
 def _columns(cells: Integers, groups: Sequence[Group], n_ones: int) -> np.ndarray:

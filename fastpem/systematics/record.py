@@ -25,7 +25,7 @@ class Nuisance:
     is_free: bool = False
 
     @classmethod
-    def of(cls, parameter: float, error: float, impact: float, width: float) -> "Nuisance":
+    def of(cls, parameter: float, error: float, impact: float, width: float) -> Nuisance:
         """From a parameter whose constraint has this `width`. A free one is the log of a size."""
         if width == FREE_WIDTH:
             return cls(math.expm1(parameter), math.exp(parameter) * error, impact, is_free=True)
@@ -65,7 +65,7 @@ class Correction:
     log_weights: Surface  # In the cells of the moved events.
 
     @classmethod
-    def none(cls, simulation: Sample) -> "Correction":
+    def none(cls, simulation: Sample) -> Correction:
         nothing = Surface.sum([], np.empty(0))
         return cls(simulation.variables, simulation.by_position, 0.0, (), (), np.empty(0), nothing)
 

@@ -66,7 +66,9 @@ def completed(fit: LabelFit, candidates: Candidates) -> LabelFit:
             for kind, variables in wanted
             if (kind.name, variables) not in used
         ]
-    is_same = len(groups) == len(fit.groups) and all(map(operator.is_, groups, fit.groups))
+    is_same = len(groups) == len(fit.groups) and all(
+        map(operator.is_, groups, fit.groups, strict=True)
+    )
     return fit if is_same else fit_labels(fit.pool, fit.grid, groups)
 
 

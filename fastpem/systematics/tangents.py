@@ -84,7 +84,7 @@ def _changed_pairs(
     """The pairs of variables whose mean product changes clearly, and by how much."""
     products = np.zeros((N_BATCHES, candidates.p, candidates.p))
     for cells, weights in parts:
-        scores = np.array([*map(np.take, candidates.modes[:, 0], cells)])
+        scores = np.array([*map(np.take, candidates.modes[:, 0], cells, strict=True)])
         for batch, total in enumerate(products):
             own = scores[:, batch::N_BATCHES].copy()
             total += own * weights[batch::N_BATCHES] @ own.T

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ _PEAK_WIDTHS = (0.04, 0.08, 0.16, 0.3)
 _MODE_SIZES = np.array([1.0, 0.6, 0.35])
 _EVENTS_AT_ONCE = 2**14
 
-Key: TypeAlias = tuple[str, tuple[int, ...]]
+type Key = tuple[str, tuple[int, ...]]
 
 
 class Group(NamedTuple):

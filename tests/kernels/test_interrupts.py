@@ -17,7 +17,7 @@ SIGNALS = [signal.SIGINT, signal.SIGTERM]
 def handlers():
     before = [signal.signal(number, signal.default_int_handler) for number in SIGNALS]
     yield
-    after = [*map(signal.signal, SIGNALS, before)]
+    after = [*map(signal.signal, SIGNALS, before, strict=True)]
     assert after == [signal.default_int_handler] * 2
 
 

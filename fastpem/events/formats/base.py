@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import BinaryIO, Protocol, TypeAlias
+from typing import BinaryIO, Protocol
 
 import numpy as np
 
 from fastpem.events.columns import Variable
 
-Source: TypeAlias = Path | BinaryIO  # A remote file comes opened.
+type Source = Path | BinaryIO  # A remote file comes opened.
 
 PIECE_ROWS = 2**20  # Files are read in pieces of about this many rows, where the format allows.
 

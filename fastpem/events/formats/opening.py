@@ -111,7 +111,7 @@ def _naming(what: str, advice: str = "") -> Iterator[None]:
     """Whatever a library raises over a file's contents becomes one line that names it."""
     try:
         yield
-    except (ImportError, MemoryError, PermissionError):
+    except ImportError, MemoryError, PermissionError:
         raise
     except Exception as error:  # The libraries share no base class.
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]

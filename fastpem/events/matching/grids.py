@@ -25,7 +25,7 @@ class Tally:
     counts: Integers
 
     @classmethod
-    def of(cls, column: Floats) -> "Tally":
+    def of(cls, column: Floats) -> Tally:
         ordered = np.sort(column)
         is_new = ordered[1:] != ordered[:-1]
         if is_new.all():  # The commonest case is spared the counting.
@@ -34,7 +34,7 @@ class Tally:
         return cls(ordered[starts], np.diff(starts, append=len(ordered)))
 
     @cached_property
-    def grid(self) -> "Grid | None":
+    def grid(self) -> Grid | None:
         return _coarsest_grid(self.telling)
 
     @cached_property

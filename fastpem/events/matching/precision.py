@@ -56,7 +56,7 @@ class Rounding(NamedTuple):
         return _WAYS[int(np.argmin(misfits))]
 
     def applied(self, columns: list[Floats], way: Way) -> list[Floats]:
-        moved = np.concatenate([*map(self._moved, columns, self.former, [way] * 2)])
+        moved = np.concatenate([*map(self._moved, columns, self.former, [way] * 2, strict=True)])
         # A value keeps the spelling of its first event, unless that one has moved.
         _, firsts, places = np.unique(moved, return_index=True, return_inverse=True)
         old, new = np.concatenate(columns)[firsts], moved[firsts]

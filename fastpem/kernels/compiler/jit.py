@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -24,8 +24,6 @@ from numba.extending import intrinsic
 
 from fastpem.interrupts import uninterrupted
 from fastpem.kernels.compiler.cache import KernelCache
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Only a `prange` may enter the thread pool. Under a plain `parallel=True`, `np.zeros` would too.
@@ -41,7 +39,7 @@ _CPU = (
 _BUILD_DIGEST = hashlib.sha256(b"".join([*_SOURCES, repr(_CPU).encode()])).hexdigest()[:10]
 
 
-def _decorator(**options: Any) -> Callable[[Function], Function]:
+def _decorator[Function: Callable[..., Any]](**options: Any) -> Callable[[Function], Function]:
     """For functions that only kernels call.
 
     They are cached only as part of their callers. On its own, one would have a file for each

@@ -8,7 +8,7 @@ that loads or stores vectors, or reads their lanes, is tuned for them.
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import binding, ir
 from numba import config, types
@@ -17,8 +17,8 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from fastpem.kernels.compiler.tuning import tune_for_vectors
 
-Vector: TypeAlias = Any  # Exists only in compiled code.
-Definition: TypeAlias = tuple[Any, Callable[..., Any]]  # An intrinsic's signature and generator.
+type Vector = Any  # Exists only in compiled code.
+type Definition = tuple[Any, Callable[..., Any]]  # An intrinsic's signature and generator.
 
 
 _FEATURES = config.CPU_FEATURES

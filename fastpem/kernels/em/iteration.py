@@ -39,7 +39,7 @@ class FitStates(NamedTuple):
     history: Floats  # (fits, passes): the objective after each.
 
     @classmethod
-    def blank(cls, n_fits: int, n_numbers: int, n_passes: int) -> "FitStates":
+    def blank(cls, n_fits: int, n_numbers: int, n_passes: int) -> FitStates:
         rows, rings = (n_fits, n_numbers), (n_fits, MEMORY, n_numbers)
         arrays: list[Any] = [np.zeros(shape) for shape in (rows, rows, rings, rings)]
         arrays += [np.zeros(n_fits, kind) for kind in (*[float] * 3, *[int] * 3, bool, bool)]

@@ -173,8 +173,8 @@ def _add_blocks(blocks: Integers, sums: Floats, factors: Factors, statistics: St
     log_likelihood, counts, first, second = statistics
     for block in range(len(blocks)):
         fit, parts = blocks[block, 0], sums[block]
-        moments = first[fit].reshape(-1), second[fit].reshape(-1)
-        for totals in (log_likelihood[fit : fit + 1], counts[fit], *moments):
+        flat_first, flat_second = first[fit].reshape(-1), second[fit].reshape(-1)
+        for totals in (log_likelihood[fit : fit + 1], counts[fit], flat_first, flat_second):
             subtract_multiple(totals, -1.0, parts)
             parts = parts[len(totals) :]
         for log_height in factors.log_heights[fit]:

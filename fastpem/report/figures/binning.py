@@ -30,7 +30,7 @@ class Binning(NamedTuple):
         shown: Floats,
         most: int,
         bins: ArrayLike | None = None,
-    ) -> "Binning":
+    ) -> Binning:
         """`shown` are those of a variable's observed `values` that will be drawn."""
         if bins is not None:
             return cls(np.histogram_bin_edges(shown, bins))

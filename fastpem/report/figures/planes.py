@@ -92,7 +92,7 @@ def draw_pair(
     edges = [binning.edges for binning in binnings]
 
     def placed(points: Floats) -> Iterator[Floats]:
-        return map(Binning.placed, binnings, points.T)
+        return map(Binning.placed, binnings, points.T, strict=True)
 
     xs, ys = placed(data[:, columns][cut.rows(data)])
     canvas.add_note(ax, cut.note)

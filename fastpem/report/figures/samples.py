@@ -43,7 +43,7 @@ class Samples:
         simulation: SimulationLike | Background,
         data: EventsLike,
         weights: WeightsLike,
-    ) -> "Samples":
+    ) -> Samples:
         signal, rng = canvas.signal_of(result), np.random.default_rng(0)
         values = signal.background.read_data(data)
         given, _ = read_simulation_again(signal.background, simulation, weights, {}, rng)

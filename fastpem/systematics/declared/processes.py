@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,7 +70,7 @@ class Process:
             )
 
 
-SimulationLike: TypeAlias = EventsLike | Mapping[str, Process]
+type SimulationLike = EventsLike | Mapping[str, Process]
 
 
 class Source(NamedTuple):

@@ -85,7 +85,7 @@ class _Scored(NamedTuple):
     scores: Floats
 
     @classmethod
-    def of(cls, sample: Sample, rng: np.random.Generator) -> "_Scored":
+    def of(cls, sample: Sample, rng: np.random.Generator) -> _Scored:
         maps = tuple(NormalScores.learn(values, sample.weights) for values in sample.values.T)
         return cls(sample, maps, Transform(maps).forward(sample.values, rng))
 

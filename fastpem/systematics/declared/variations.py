@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from fastpem.events.sampling import Budget, read_like, read_samples
 from fastpem.events.tables import MemoryTable, Table, lists_tables, open_table
 from fastpem.systematics.declared.ratios import Misreading, misreadings
 
-VariationsLike: TypeAlias = Mapping[str, Any] | None
+type VariationsLike = Mapping[str, Any] | None
 
 MOST_VARIATIONS = 256
 
