@@ -10,7 +10,7 @@ import fastpem
 def demo(seed: int) -> None:
     print("Generating 1,000,000 simulated dijet events, and 30,000 observed ones with a signal.")
     simulation, data, is_signal = fastpem.datasets.dijets(rng=seed)
-    print("Searching. The first run after installing also compiles, which takes half a minute.\n")
+    print("Searching. The first run after installing also compiles, which takes about a minute.\n")
     started = time.perf_counter()
     result = fastpem.search(simulation, data, n_toys=200, rng=seed)
     print(result, end="\n\n")

@@ -139,11 +139,16 @@ def test_an_end_that_has_moved_is_a_flaw_but_a_cluster_beyond_it_is_a_signal(rng
     assert search(simulation, data, n_toys=40, rng=0).is_bound
 
 
+@pytest.mark.slow
 def test_ten_events_where_one_is_expected_stay_an_excess(rng):
-    data = np.append(rng.exponential(1.2, 3000), rng.normal(9, 0.3, 10))
-    result = search(rng.exponential(size=100_000), data, n_toys=100, rng=0)
-    assert result.correction.terms
-    assert result.p_value <= 0.05
+    """A dozen events are simulated that far out, so one draw in five may hide the signal."""
+    p_values = []
+    for _ in range(7):
+        data = np.append(rng.exponential(1.2, 3000), rng.normal(9, 0.3, 10))
+        result = search(rng.exponential(size=100_000), data, n_toys=50, rng=0)
+        assert result.correction.terms
+        p_values.append(result.p_value)
+    assert np.median(p_values) <= 0.02
 
 
 def test_a_wrong_total_is_a_broad_difference(rng):
@@ -180,7 +185,7 @@ def test_toys_lose_the_fluctuations_that_a_fit_would_take(rng):
     pool = pool_events(simulation, rng.normal(0.3, 1, (4000, 1)), UNKNOWN_RATE, rng)
     grid = Grid.of(pool)
     fit = fit_labels(pool, grid, [Candidates(grid).group(TREND, (0,))._replace(width=0.4)])
-    oracle = LogisticRegression(C=0.4**2, tol=1e-8).fit(fit.columns[:, 1:], pool.is_data)
+    oracle = LogisticRegression(alpha=0.4**-2, tol=1e-8).fit(fit.columns[:, 1:], pool.is_data)
     assert_allclose(fit.coefficients[1:], oracle.coef_[0], atol=3e-3)
 
     pool, x = corrected_pool(fit, UNKNOWN_RATE), pool.events.values[:, 0]
