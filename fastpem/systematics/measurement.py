@@ -73,7 +73,11 @@ def corrected_simulation(adjusted: Adjusted, fit: LabelFit) -> Sample:
     simulation = adjusted.simulation
     if not fit.groups:
         return simulation
-    logs = fit.surface(range(len(fit.groups))).at(cells_of(fit.grid.edges, simulation.values))
+    surface = fit.surface(range(len(fit.groups)))
+    # The pool may lack some simulated events, such as those with two rare flags. The terms are
+    # unchecked there, so they go no further than they do in the pool.
+    fitted = surface.at(fit.grid.cells)
+    logs = surface.at(cells_of(fit.grid.edges, simulation.values)).clip(fitted.min(), fitted.max())
     return replace(simulation, weights=effective_weights(simulation.all_weights * np.exp(logs)))
 
 

@@ -28,19 +28,29 @@ def test_lhc_olympics_with_noise_variables():
     assert split.sic(result.signal.log_ratio) > 10
 
 
-@pytest.mark.slow
-def test_the_size_of_one_of_four_weighted_processes(rng):
-    """Half the rows are the simulation. The data come from the rest, with twice the ZZ."""
-    events = public_data.dark_matter()[0]
+def search_with_twice_the_zz(events, rng):
+    """Half the rows are the simulation, and the data are drawn from the rest."""
     is_simulated = rng.random(len(events)) < 0.5
     simulation = {
         name: Process(own, uncertainty=np.inf if name == "ZZ" else 0)
         for name, own in events[is_simulated].groupby(level=0)
     }
     rest = events[~is_simulated]
-    chances = rest["totalWeight"].clip(lower=0) * np.where(rest.index.isin(["ZZ"], level=0), 2, 1)
+    chances = rest["totalWeight"] * np.where(rest.index.isin(["ZZ"], level=0), 2, 1)
     data = rest[rng.random(len(rest)) < chances].drop(columns="totalWeight")
     expected = events["totalWeight"][is_simulated].sum()
-    result = search(simulation, data, weights="totalWeight", expected_background=expected, rng=0)
+    return search(simulation, data, weights="totalWeight", expected_background=expected, rng=0)
+
+
+def test_the_size_of_one_of_four_weighted_processes(rng):
+    """Data cannot be drawn with negative weights, so the simulation has none either."""
+    result = search_with_twice_the_zz(public_data.dark_matter()[0].query("totalWeight > 0"), rng)
     assert result.p_value > 0.01
-    assert abs(result.nuisances["ZZ"].pull - 1) < 3 * result.nuisances["ZZ"].error < 4
+    assert abs(result.nuisances["ZZ"].pull - 1) < 3 * result.nuisances["ZZ"].error < 2
+
+
+def test_simulated_events_with_two_rare_flags_do_not_take_all_the_weight(rng):
+    """A few have like charges and a b-jet, which no pooled event has."""
+    result = search_with_twice_the_zz(public_data.dark_matter()[0], rng)
+    assert result.p_value > 0.01
+    assert result.background.simulation.effective_size > 300
