@@ -28,7 +28,7 @@ class Toys(NamedTuple):
         """In the order of their numbers, and each once."""
         parts = [cls.none(), *batches]
         numbers, firsts = np.unique(np.concatenate([p.numbers for p in parts]), return_index=True)
-        # With any further toy, the run no longer ends where the stopping rule put its end.
+        # With any further toy, the run does not end where the stopping rule put its end.
         stopped_early = any(p.stopped_early and len(p.numbers) == len(numbers) for p in parts)
         return cls(np.concatenate([p.statistics for p in parts])[firsts], numbers, stopped_early)
 

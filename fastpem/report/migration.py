@@ -62,6 +62,7 @@ def _search_result(old: Content) -> Content:
             "terms": [],
             "edges": nothing,
             "log_weights": {"variables": [], "tables": nothing},
+            "bounds": [0, 0],
         },
         "shape_test": {"statistic": "nan", "toys": [], "broad": [], "strongest": []},
         "signal": signal,

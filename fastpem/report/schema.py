@@ -233,6 +233,7 @@ _CORRECTION = _record(
         variables=Codec(np.ndarray.tolist, lambda saved: np.array(saved, int).reshape(-1, 2)),
         tables=_PACKED,
     ),
+    bounds=_many(_NUMBER),
 )
 _DIFFERENCES = _many(_record(Difference, kind=_TEXT, variables=_NAMES, size=_NUMBER))
 _SEARCH_RESULT = _record(

@@ -85,6 +85,11 @@ class Surface(NamedTuple):
         tables = [(left, np.frombuffer(key[2])) for key, left in terms.items()]
         return cls(variables, np.array(tables).reshape(-1, 2, N_CELLS))
 
+    def bounds(self, grid: Grid) -> tuple[float, float]:
+        """The range in the pool. A fit has not checked more, such as at two rare flags at once."""
+        values = self.at(grid.cells)
+        return float(values.min()), float(values.max())
+
     def at(self, cells: Integers) -> Floats:
         total = np.zeros(cells.shape[1])
         for (first, second), (left, right) in zip(*self, strict=True):

@@ -12,7 +12,7 @@ from fastpem.blas import serial_blas
 from fastpem.em.expected_count import Rate
 from fastpem.events.samples import Sample, effective_weights
 from fastpem.systematics.adjustment import Adjusted
-from fastpem.systematics.cells import N_CELLS, Surface, cells_of
+from fastpem.systematics.cells import N_CELLS, Grid, Surface, cells_of
 from fastpem.systematics.likelihood import Bump, LabelFit, fit_labels
 from fastpem.systematics.moves import moved
 from fastpem.systematics.record import Correction, Difference, Nuisance, Term
@@ -74,11 +74,13 @@ def corrected_simulation(adjusted: Adjusted, fit: LabelFit) -> Sample:
     if not fit.groups:
         return simulation
     surface = fit.surface(range(len(fit.groups)))
-    # The pool may lack some simulated events, such as those with two rare flags. The terms are
-    # unchecked there, so they go no further than they do in the pool.
-    fitted = surface.at(fit.grid.cells)
-    logs = surface.at(cells_of(fit.grid.edges, simulation.values)).clip(fitted.min(), fitted.max())
-    return replace(simulation, weights=effective_weights(simulation.all_weights * np.exp(logs)))
+    weights = simulation.all_weights * _factors(surface, fit.grid, simulation)
+    return replace(simulation, weights=effective_weights(weights))
+
+
+def _factors(log_weights: Surface, grid: Grid, simulation: Sample) -> Floats:
+    logs = log_weights.at(cells_of(grid.edges, simulation.values))
+    return np.exp(logs.clip(*log_weights.bounds(grid)))
 
 
 def _nuisances(
@@ -113,19 +115,17 @@ def _correction(adjusted: Adjusted, fit: LabelFit) -> Correction:
     correction = replace(Correction.none(adjusted.simulation), moves=adjusted.moves)
     if not (own := fit.correction):
         return correction
-    surface, chances = fit.surface(own), fit.grid.chances
-    logs = surface.at(fit.grid.cells)
+    surface, grid, simulation = fit.surface(own), fit.grid, adjusted.simulation
     # The pool lies between the simulation and the data, so the mean is taken over the simulation.
-    simulated = np.exp(surface.at(cells_of(fit.grid.edges, adjusted.simulation.values)))
-    offset = -math.log(abs(simulated @ adjusted.simulation.shares))
+    offset = -math.log(abs(_factors(surface, grid, simulation) @ simulation.shares))
+    log_weights = Surface.sum([surface, Surface.along(0, np.ones(N_CELLS))], np.array([1, offset]))
     return replace(
         correction,
-        size=_deviation(logs, chances),
+        size=_deviation(surface.at(grid.cells), grid.chances),
         terms=tuple(Term(*fit.groups[k].key, fit.groups[k].width) for k in own),
-        edges=fit.grid.edges,
-        log_weights=Surface.sum(
-            [surface, Surface.along(0, np.ones(N_CELLS))], np.array([1, offset])
-        ),
+        edges=grid.edges,
+        log_weights=log_weights,
+        bounds=log_weights.bounds(grid),
     )
 
 

@@ -63,6 +63,7 @@ class Correction:
     terms: tuple[Term, ...]
     edges: Floats
     log_weights: Surface  # In the cells of the moved events.
+    bounds: tuple[float, float] = (0.0, 0.0)  # Of the log of the weights.
 
     @classmethod
     def none(cls, simulation: Sample) -> Correction:
@@ -87,7 +88,7 @@ class Correction:
     def _corrected(self, values: Floats) -> tuple[Floats, Floats]:
         values, factors = moved(values, self.moves)
         if self.terms:
-            factors *= np.exp(self.log_weights.at(cells_of(self.edges, values)))
+            factors *= np.exp(self.log_weights.at(cells_of(self.edges, values)).clip(*self.bounds))
         return values, factors
 
     def _read(self, events: EventsLike) -> Floats:

@@ -69,6 +69,18 @@ def test_the_weights_are_the_ratio_of_the_densities(flawed):
     assert_array_equal(result.correction.moved(simulation)[:, 0], mass)
 
 
+def test_weights_go_no_further_than_in_the_pool(rng):
+    """The events lie on a ridge, so a term in both variables is unchecked in the far corners."""
+    simulation, data = (
+        rng.multivariate_normal([0, 0], [[1, rho], [rho, 1]], size)
+        for rho, size in ((0.9, 4000), (0.8, 4000))
+    )
+    correction = search(simulation, data, n_toys=0, rng=0).correction
+    pooled = correction.weights(np.vstack([simulation, data]))
+    anywhere = correction.weights(rng.uniform(-4, 4, (2000, 2)))
+    assert 0.999 * pooled.min() <= anywhere.min() < 1 < anywhere.max() <= 1.001 * pooled.max()
+
+
 def test_a_saved_result_keeps_the_correction(flawed, tmp_path):
     result, simulation, _ = flawed
     fastpem.save(result, tmp_path / "x.json")
