@@ -19,6 +19,7 @@ LAYERS = [
     "commands",
     "report",
     "inference",
+    "differences",
     "systematics",
     "signal",
     "bumps",

@@ -4,6 +4,7 @@ Bumps start on the boxes of the scan. The best of them take one more variable fo
 pays. The observed labelling and the toys go through the very same steps.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from fastpem.bumps.growth import MOST_SELECTED, with_more_variables
 from fastpem.bumps.local_fit import fit_bumps
 from fastpem.bumps.look_elsewhere import look_elsewhere_costs
 from fastpem.bumps.preparation import BumpSearch
-from fastpem.permutation.pool import Labellings
+from fastpem.permutation.pool import Labellings, Pool
 
 _WIDENING = 1.5  # A bump grown from a small box is often too narrow, so it starts again wider.
 
@@ -23,6 +24,20 @@ class Findings(NamedTuple):
     statistics: Floats  # (labellings,): minus infinity if there is no excess at all
     failed: Flags  # (labellings,): a fit broke down
     best: dict[int, FittedBumps]  # The strongest bump of each labelling that has one.
+
+
+@dataclass(frozen=True, eq=False)
+class BumpTest:
+    search: BumpSearch
+
+    @property
+    def pool(self) -> Pool:
+        return self.search.pool
+
+    def __call__(self, labellings: Labellings) -> Floats:
+        """The statistic of each labelling, or NaN where a fit broke down."""
+        found = strongest_bumps(self.search, labellings)
+        return np.where(found.failed, np.nan, found.statistics)
 
 
 def strongest_bumps(search: BumpSearch, labellings: Labellings) -> Findings:

@@ -1,25 +1,21 @@
 """Do the data follow the simulation as given, within what was declared?
 
-One test weighs all smooth terms, all peaks and dips along single variables, and the total. The
-other is the search for a bump. Each takes half of the p-value, as in Bonferroni's rule.
+Each toy has two statistics: that of all differences, and that of the strongest bump. A labelling is
+as extreme as the better of its two ranks, as in the min-p test of Westfall and Young.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import rankdata
 
-from fastpem.arrays import Floats
-from fastpem.blas import serial_blas
-from fastpem.inference.toys import ENOUGH_EXCEEDANCES, p_value, reaches, significance
-from fastpem.permutation.pool import Labellings
-from fastpem.systematics.adjustment import Adjusted
+from fastpem.inference.toys import Toys, reaches, significance
 from fastpem.systematics.record import Difference
-from fastpem.systematics.terms import PEAK, TREND, Kind, Sums, evidence, price
 
-MOST_TOYS = 1000
 NOTEWORTHY = 0.05
+_BUMP_HANDICAP = 3  # A rank in the search for a bump counts as this many times as large.
 
 
 @dataclass(frozen=True)
@@ -35,74 +31,60 @@ class Agreement:
         return significance(self.p_value)
 
 
-class ShapeTest(NamedTuple):
-    """The test of all terms, with toys of its own."""
+class Count(NamedTuple):
+    """The data's statistic, and the toys'."""
 
     statistic: float
-    toys: Floats
-    broad: tuple[Difference, ...]  # Those that the correction takes out.
-    strongest: tuple[Difference, ...]  # Of the group with the most evidence, if there were toys.
+    toys: Toys
 
-    def beside(self, p_bump: float, is_bound: bool, bump: Difference) -> Agreement:
-        n_reached = reaches(self.toys, self.statistic).sum()
-        p_shapes = p_value(self.toys, self.statistic, n_reached == ENOUGH_EXCEEDANCES)
-        differences = (bump,) * (p_bump <= NOTEWORTHY) + self.broad
-        differences = differences or self.strongest * (2 * p_shapes <= NOTEWORTHY)
-        is_bound = is_bound if p_bump < p_shapes else bool(len(self.toys) and not n_reached)
-        return Agreement(float(np.min([2 * p_bump, 2 * p_shapes, 1])), is_bound, differences)
+    @property
+    def p_value(self) -> float:
+        return self.toys.p_value(self.statistic)
 
+    @property
+    def is_bound(self) -> bool:
+        return not reaches(self.toys.statistics, self.statistic).any()
 
-@serial_blas()
-def shape_test(
-    declared: Adjusted, broad: list[Difference], n_toys: int, rng: np.random.Generator
-) -> ShapeTest:
-    """The statistic is twice the log of a weighted mean of the Bayes factors of all groups."""
-    pool, candidates = declared.pool, declared.candidates
-    expected, variances = candidates.sums(pool.chances), pool.chances * (1 - pool.chances)
-    screen, n_counted = candidates.screen(variances), pool.rate.n_counted
-    count_information = np.array([n_counted * pool.n_observed / (n_counted + pool.n_observed)])
-
-    def judged(labelling: Labellings) -> tuple[float, dict[Kind, tuple[Floats, Floats]], float]:
-        observed = candidates.sums(None, labelling.labels[0])
-        found = screen(Sums(*map(np.subtract, observed, expected, strict=True)))
-        for kind, (gains, _) in found.items():
-            gains -= price(kind, candidates.n_variables(kind), candidates.p)
-        total = evidence(
-            labelling.pulls * np.sqrt(count_information), count_information, TREND.widest
-        )
-        of_total = float(total[0]) - TREND.price if n_counted else -math.inf
-        merits = np.concatenate([[of_total], *(gains.ravel() for gains, _ in found.values())])
-        return (
-            merits.max() + 2 * math.log(np.exp((merits - merits.max()) / 2).sum()),
-            found,
-            of_total,
-        )
-
-    statistic, found, of_total = judged(pool.observed)
-    toys: list[float] = []
-    n_reached = 0
-    while len(toys) < min(n_toys, MOST_TOYS) and n_reached < ENOUGH_EXCEEDANCES:
-        toys.append(judged(pool.toy(rng))[0])
-        n_reached += not toys[-1] < statistic
-    strongest = (_strongest(declared, found, of_total),) if toys else ()
-    return ShapeTest(float(statistic), np.array(toys), tuple(broad), strongest)
+    @property
+    def ranks(self) -> np.ndarray:
+        """From the largest statistic down, and the data's first. A failed toy ranks first."""
+        values = np.append(self.statistic, self.toys.statistics)
+        return rankdata(-np.where(np.isnan(values), np.inf, values), method="max")
 
 
-def _strongest(
-    declared: Adjusted, found: dict[Kind, tuple[Floats, Floats]], of_total: float
-) -> Difference:
-    pool, candidates = declared.pool, declared.candidates
-    kind = max(found, key=lambda kind: found[kind][0].max(initial=-math.inf))
-    gains, scores = found[kind]
-    if of_total > gains.max():
-        return Difference("broad", (), pool.n_observed / pool.rate.expected - 1)
-    place = np.unravel_index(gains.argmax(), gains.shape)
-    group = candidates.group(kind, candidates.variables_of(kind, int(place[0])), int(place[-1]))
-    names = tuple(declared.simulation.variables[j] for j in group.variables)
-    if kind is not PEAK:  # The deviance of a relative change is its mean square times this.
-        deviance = gains.max() + price(kind, len(names), candidates.p)
-        return Difference("broad", names, math.sqrt(max(deviance, 0) / pool.information))
-    sign: Literal["excess", "deficit"] = "excess" if scores[place] > 0 else "deficit"
-    peak = group.surfaces[0].at(candidates.grid.cells)
-    amplitude = abs(scores[place]) / (pool.chances * (1 - pool.chances) @ peak**2 + 1e-9)
-    return Difference(sign, names, float(amplitude * (pool.chances @ peak) / pool.n_data))
+class Departure(NamedTuple):
+    """What a result keeps of the test of all differences."""
+
+    statistic: float
+    toys: Toys
+    corrected: tuple[Difference, ...]  # Those that the correction takes out.
+    strongest: tuple[Difference, ...]  # Empty if a correction explains the statistic.
+
+    def beside(self, bump: Count, excesses: tuple[Difference, ...]) -> Agreement:
+        own, differences = Count(self.statistic, self.toys), self.corrected
+        if bump.p_value <= NOTEWORTHY:
+            differences = excesses + differences
+        if not (len(own.toys.numbers) and len(bump.toys.numbers)):
+            return Agreement(math.nan, False, differences)
+        p_value = _joint_p_value(own, bump)
+        if p_value <= NOTEWORTHY:
+            # The signal explains all that is not a deficit.
+            kinds = ("deficit",) if bump.p_value <= NOTEWORTHY else ("excess", "deficit", "broad")
+            listed = {(d.kind, d.variables) for d in differences}
+            differences += tuple(
+                d for d in self.strongest if d.kind in kinds and (d.kind, d.variables) not in listed
+            )
+        leader = own if own.p_value <= _BUMP_HANDICAP * bump.p_value else bump
+        return Agreement(p_value, leader.is_bound, differences)
+
+
+def _joint_p_value(own: Count, bump: Count) -> float:
+    if np.array_equal(own.toys.numbers, bump.toys.numbers):
+        ranks = np.minimum(own.ranks, _BUMP_HANDICAP * bump.ranks)
+        return float(np.mean(ranks <= ranks[0]))
+    # One of the two stopped early. The toys that it would have ranked high are counted as if the
+    # other had ranked none of them high, which can only raise the p-value.
+    longer = max(own.toys, bump.toys, key=lambda toys: len(toys.numbers))
+    n_labellings = len(longer.numbers) + (not longer.stopped_early)
+    rank = math.floor(min(own.p_value, _BUMP_HANDICAP * bump.p_value) * n_labellings + 1e-9)
+    return min((rank + rank // _BUMP_HANDICAP) / n_labellings, 1.0)

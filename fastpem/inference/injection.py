@@ -1,7 +1,7 @@
 """`injection_scan`: how large a given signal must be for the search to find it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fastpem.arrays import Flags, Floats, RandomSource
 from fastpem.background.fit import Background
 from fastpem.bumps.preparation import prepare_search
-from fastpem.bumps.test_statistic import strongest_bumps
+from fastpem.bumps.test_statistic import BumpTest, strongest_bumps
 from fastpem.em.expected_count import Rate
 from fastpem.events.matching.reconcile import Reconciled, reconcile
 from fastpem.events.samples import Sample, WeightsLike
@@ -19,7 +19,7 @@ from fastpem.inference.result import SearchResult, require_result
 from fastpem.inference.running import ToyRun
 from fastpem.inference.tail import Tail, extrapolate, fit_tail, log_labellings
 from fastpem.inference.toys import ENOUGH_EXCEEDANCES, p_value, reaches, significance
-from fastpem.permutation.pool import Labellings, Pool, pool_events
+from fastpem.permutation.pool import Pool, pool_events
 from fastpem.printing import Printable
 from fastpem.progress import progress_bar
 from fastpem.systematics.adjustment import recorrected
@@ -113,7 +113,7 @@ def injection_scan(
         )
         search = prepare_search(corrected(pool), modelling, model, generator, progress)
         seed = np.random.SeedSequence(generator.integers(2**63))
-        toys = ToyRun(search, seed).run(range(_N_TOYS), None, None, progress).statistics
+        toys = ToyRun(BumpTest(search), seed).run(range(_N_TOYS), None, None, progress).statistics
 
     statistics = np.empty((len(means), n_experiments))
     with progress_bar(progress, "Injecting", "experiments", statistics.size) as bar:
@@ -126,7 +126,7 @@ def injection_scan(
                 toy = background.toy(generator)
                 added = _draw(planted, generator.poisson(mean), generator)
                 pool = corrected(background.with_data(toy.labels[0], added, generator))
-                labelling = Labellings(pool.observed.labels, pool.observed.pulls + toy.pulls)
+                labelling = replace(pool.observed, pulls=pool.observed.pulls + toy.pulls)
                 search = prepare_search(pool, blind_model, model, generator)
                 row[experiment] = strongest_bumps(search, labelling).statistics[0]
                 bar.update()

@@ -12,7 +12,7 @@ from fastpem.background.fit import Background
 from fastpem.background.goodness_of_fit import GoodnessOfFit
 from fastpem.bumps.preparation import SignalModel
 from fastpem.events.matching.reconcile import Adjustments
-from fastpem.inference.agreement import Agreement, ShapeTest
+from fastpem.inference.agreement import Agreement, Count, Departure
 from fastpem.inference.tail import Extrapolation, Tail, extrapolate, fit_tail, log_labellings
 from fastpem.inference.toys import Toys, p_value, reaches, significance
 from fastpem.model.forms import FormName, form_named
@@ -75,7 +75,7 @@ class SearchResult(Printable):
     varied_outcomes: dict[str, Outcome]
     nuisances: dict[str, Nuisance]
     correction: Correction
-    shape_test: ShapeTest
+    departure: Departure
     fingerprint: str  # Of all that decides the result, but for the choice of toys.
 
     def __post_init__(self) -> None:
@@ -109,11 +109,18 @@ class SearchResult(Printable):
         """No toy reached the data, so the p-value is an upper bound."""
         return self._is_bound(self.statistic)
 
-    @property
+    @cached_property
     def agreement(self) -> Agreement:
         """Whether the data follow the simulation as given, within the declared variations."""
-        bump = Difference("excess", self.signal.selected_variables, self.signal.fraction)
-        return self.shape_test.beside(self.p_value, self.is_bound, bump)
+        excesses = tuple(
+            Difference.of_component(component, self.signal.selected_variables, self.n_observed)
+            for component in self.signal.components
+        )
+        return self.departure.beside(Count(self.statistic, self.bump_toys), excesses)
+
+    @property
+    def bump_toys(self) -> Toys:
+        return Toys(self.toys, self.toy_numbers, self.stopped_early)
 
     @property
     def extrapolated_significance(self) -> float:
@@ -146,9 +153,14 @@ class SearchResult(Printable):
     def without_variations(self) -> Effect:
         return self._effect(self.nominal_outcome)
 
-    def with_toys(self, toys: Toys) -> SearchResult:
-        statistics, numbers, stopped_early = toys
-        return replace(self, toys=statistics, toy_numbers=numbers, stopped_early=stopped_early)
+    def with_toys(self, toys: Toys, of_differences: Toys) -> SearchResult:
+        return replace(
+            self,
+            toys=toys.statistics,
+            toy_numbers=toys.numbers,
+            stopped_early=toys.stopped_early,
+            departure=self.departure._replace(toys=of_differences),
+        )
 
     @cached_property
     def tail(self) -> Tail | None:
@@ -200,9 +212,10 @@ def merge_named(shards: dict[str, SearchResult]) -> SearchResult:
             )
     # Unlike CPUs may find other statistics. The least counts, whatever the order of the shards.
     ordered = sorted(shards.values(), key=lambda shard: shard.statistic)
-    toys = Toys.join(Toys(s.toys, s.toy_numbers, s.stopped_early) for s in ordered)
-    shape_test = max((shard.shape_test for shard in ordered), key=lambda test: len(test.toys))
-    return replace(ordered[0], shape_test=shape_test).with_toys(toys)
+    return ordered[0].with_toys(
+        Toys.join(shard.bump_toys for shard in ordered),
+        Toys.join(shard.departure.toys for shard in ordered),
+    )
 
 
 def require_result(result: object, what: str = "`result`") -> None:

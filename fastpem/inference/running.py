@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from fastpem.bumps.preparation import BumpSearch
 from fastpem.events.chunks import is_client, sending_events, unchanged
-from fastpem.inference.toys import ENOUGH_EXCEEDANCES, Toys, make_toys, reaches
+from fastpem.inference.toys import ENOUGH_EXCEEDANCES, PermutationTest, Toys, make_toys, reaches
 from fastpem.kernels.compiler.threads import one_thread
 from fastpem.progress import progress_bar
 
@@ -39,20 +38,25 @@ def require_executor(executor: Any) -> None:
 class ToyRun:
     """Neither the batches nor the executor change a toy."""
 
-    def __init__(self, search: BumpSearch, seed: np.random.SeedSequence) -> None:
-        self._search, self._seed = search, seed
+    def __init__(self, test: PermutationTest, seed: np.random.SeedSequence) -> None:
+        self._test, self._seed = test, seed
         self._done: list[Toys] = []
 
     def finished(self) -> Toys:
         return Toys.join(self._done)
 
     def run(
-        self, numbers: range, stop_at: float | None, executor: Any, progress: bool | None
+        self,
+        numbers: range,
+        stop_at: float | None,
+        executor: Any,
+        progress: bool | None,
+        title: str = "Toys",
     ) -> Toys:
         """Make these toys, or the first of them up to where enough have reached `stop_at`."""
         n_reached = 0
         with (
-            progress_bar(progress, "Toys", "toys", len(numbers)) as bar,
+            progress_bar(progress, title, "toys", len(numbers)) as bar,
             closing(self._batches(numbers, executor)) as batches,
         ):
             for batch in batches:
@@ -84,23 +88,23 @@ class ToyRun:
         yield from self._here(rest)
 
     def _here(self, numbers: range) -> Iterator[Toys]:
-        for batch in _in_batches(self._search, numbers):
-            self._done.append(make_toys(self._search, batch, self._seed))
+        for batch in _in_batches(self._test, numbers):
+            self._done.append(make_toys(self._test, batch, self._seed))
             yield self._done[-1]
 
     def _there(self, numbers: range, size: int, executor: Any) -> Iterator[Toys]:
         submit: Callable[..., Any] = executor.submit
-        search: Any = self._search
+        test: Any = self._test
         if is_client(executor):  # One copy for each worker, which Dask can make again.
             submit = partial(executor.submit, pure=False)
             with sending_events():
-                search = submit(unchanged, search)
+                test = submit(unchanged, test)
         tasks = (numbers[start : start + size] for start in range(0, len(numbers), size))
         futures: deque[Any] = deque()
         try:
             while True:
                 for task in islice(tasks, _MOST_PENDING - len(futures)):
-                    futures.append(submit(_task, search, task, self._seed))
+                    futures.append(submit(_task, test, task, self._seed))
                 if not futures:
                     return
                 self._done.append(futures[0].result())
@@ -119,9 +123,9 @@ class ToyRun:
             self._done += [future.result() for future in ended if not future.exception()]
 
 
-def _in_batches(search: BumpSearch, numbers: range) -> Iterator[range]:
+def _in_batches(test: PermutationTest, numbers: range) -> Iterator[range]:
     """Batches grow, so that little is wasted if the toys stop early."""
-    largest = int(np.clip(_LABELS_AT_ONCE // len(search.pool.is_data), 2, _LARGEST_BATCH))
+    largest = int(np.clip(_LABELS_AT_ONCE // len(test.pool.is_data), 2, _LARGEST_BATCH))
     start = 0
     while start < len(numbers):
         size = min(max(_FIRST_BATCH, numbers[start]), largest)
@@ -129,6 +133,6 @@ def _in_batches(search: BumpSearch, numbers: range) -> Iterator[range]:
         start += size
 
 
-def _task(search: BumpSearch, numbers: range, seed: np.random.SeedSequence) -> Toys:
+def _task(test: PermutationTest, numbers: range, seed: np.random.SeedSequence) -> Toys:
     with one_thread():
-        return Toys.join(make_toys(search, batch, seed) for batch in _in_batches(search, numbers))
+        return Toys.join(make_toys(test, batch, seed) for batch in _in_batches(test, numbers))

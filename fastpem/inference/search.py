@@ -9,14 +9,16 @@ import numpy as np
 
 from fastpem.arrays import RandomSource
 from fastpem.background.fit import Background
+from fastpem.bumps.test_statistic import BumpTest
+from fastpem.differences.description import strongest_differences
+from fastpem.differences.statistic import DifferenceTest
 from fastpem.em.expected_count import ExpectedLike, checked_expectation
 from fastpem.events.columns import Variable
 from fastpem.events.matching.reconcile import Reconciled
 from fastpem.events.samples import WeightsLike
 from fastpem.events.tables import EventsLike
-from fastpem.inference import agreement
+from fastpem.inference.agreement import Departure
 from fastpem.inference.comparison import (
-    AGREEMENT,
     THINNING,
     TOYS,
     Comparison,
@@ -39,7 +41,9 @@ from fastpem.systematics.declared.variations import (
     columns_of,
     require_plausible,
 )
+from fastpem.systematics.measurement import Measurement
 from fastpem.systematics.record import Nuisance
+from fastpem.systematics.selection import PLAIN_EVIDENCE
 
 MOST_TOYS = 10**9
 
@@ -148,21 +152,24 @@ def search(
     )
 
     found = compare(question)
-    n_shape_toys = len(numbers) if first_toy is None or not numbers else agreement.MOST_TOYS
-    untested = _recorded(question, found, samples, n_shape_toys)
-    toys = ToyRun(found.bump_search, stream(seed, TOYS))
-    stop_at = found.statistic if first_toy is None else None
+    differences = DifferenceTest(found.declared.pool, found.declared.candidates)
+    untested = _recorded(question, found, samples, differences)
+    runs = [ToyRun(test, stream(seed, TOYS)) for test in (BumpTest(found.bump_search), differences)]
     with one_interrupt():
         try:
-            return untested.with_toys(toys.run(numbers, stop_at, executor, progress))
+            stop_at = found.statistic if first_toy is None else None
+            toys = runs[0].run(numbers, stop_at, executor, progress)
+            stop_at = untested.departure.statistic if toys.stopped_early else None
+            others = runs[1].run(numbers, stop_at, executor, progress, "Agreement")
+            return untested.with_toys(toys, others)
         except KeyboardInterrupt:
-            raise Interrupted(untested.with_toys(toys.finished())) from None
+            raise Interrupted(untested.with_toys(*(run.finished() for run in runs))) from None
 
 
 def _recorded(
-    question: Question, found: Comparison, samples: Reconciled, n_shape_toys: int
+    question: Question, found: Comparison, samples: Reconciled, differences: DifferenceTest
 ) -> SearchResult:
-    """The result, as yet without the toys of the bump search."""
+    """The result, as yet without toys."""
     measurement, declared = found.measurement, question.variations
     fitted = dict(zip(question.fitted_variations, measurement.nuisances, strict=True))
     processes = {name: variation for name, variation in declared.items() if variation.is_process}
@@ -179,11 +186,16 @@ def _recorded(
         {name: found.outcome(fitted[name].pull) for name in declared if name not in processes},
         {name: fitted.get(name, Nuisance(0.0, 0.0, 0.0)) for name in declared},
         measurement.correction,
-        agreement.shape_test(
-            found.declared, measurement.differences, n_shape_toys, question.rng(AGREEMENT)
-        ),
+        _departure(differences, measurement),
         fingerprint(question),
     )
+
+
+def _departure(test: DifferenceTest, measurement: Measurement) -> Departure:
+    statistic = float(test(test.pool.observed)[0])
+    is_explained = measurement.evidence > min(statistic, PLAIN_EVIDENCE)
+    strongest = () if is_explained else strongest_differences(test)
+    return Departure(statistic, Toys.none(), tuple(measurement.differences), strongest)
 
 
 def _seed_of(rng: RandomSource) -> int:

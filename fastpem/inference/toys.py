@@ -1,23 +1,32 @@
 """The statistic's distribution without a signal, and the p-value that follows from it."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import ndtri
 
 from fastpem.arrays import Floats, Integers
-from fastpem.bumps.preparation import BumpSearch
-from fastpem.bumps.test_statistic import strongest_bumps
-from fastpem.permutation.pool import Labellings
+from fastpem.permutation.pool import Labellings, Pool
 
 ENOUGH_EXCEEDANCES = 10  # Toys stop once so many have reached the data (Besag and Clifford).
+
+
+class PermutationTest(Protocol):
+    @property
+    def pool(self) -> Pool: ...
+
+    def __call__(self, labellings: Labellings) -> Floats:
+        """The statistic of each labelling of the pool."""
 
 
 class Toys(NamedTuple):
     statistics: Floats  # NaN where a fit broke down.
     numbers: Integers
     stopped_early: bool = False  # The last one ended the run, by reaching the data.
+
+    def p_value(self, statistic: float) -> float:
+        return p_value(self.statistics, statistic, self.stopped_early)
 
     @classmethod
     def none(cls) -> Toys:
@@ -48,12 +57,11 @@ def significance(p: float) -> float:
     return float(np.maximum(0.0, -ndtri(p))) + 0.0
 
 
-def make_toys(search: BumpSearch, numbers: range, seed: np.random.SeedSequence) -> Toys:
-    """A toy depends only on the seed and its number."""
+def make_toys(test: PermutationTest, numbers: range, seed: np.random.SeedSequence) -> Toys:
+    """A toy's labels depend only on the pool, the seed and its number, and not on the test."""
     streams = (
         np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, number))
         for number in numbers
     )
-    labellings = Labellings.join([search.pool.toy(np.random.default_rng(s)) for s in streams])
-    found = strongest_bumps(search, labellings)
-    return Toys(np.where(found.failed, np.nan, found.statistics), np.array(numbers))
+    labellings = Labellings.join([test.pool.toy(np.random.default_rng(s)) for s in streams])
+    return Toys(test(labellings), np.array(numbers))

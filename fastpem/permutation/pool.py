@@ -37,6 +37,7 @@ class Labellings:
 
     labels: Flags  # (labellings, events): True for data
     pulls: Floats  # (labellings,): the data's number less its expectation, in standard deviations
+    n_missing: int = 0  # The data that dips lack. They count toward the total, as they do in toys.
 
     @staticmethod
     def join(batches: list[Labellings]) -> Labellings:
@@ -46,7 +47,7 @@ class Labellings:
 
     @cached_property
     def n_data(self) -> Integers:
-        return np.array([np.count_nonzero(row) for row in self.labels])
+        return np.array([np.count_nonzero(row) for row in self.labels]) + self.n_missing
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,7 @@ class Pool:
     rate: Rate
     # (events, any): terms of the log-odds that were fitted to the labels. The first is constant.
     terms: np.ndarray = field(default_factory=lambda: np.empty((0, 0), dtype=np.float32))
+    n_missing: int = 0  # See `Labellings`.
 
     @cached_property
     def sample(self) -> Sample:
@@ -79,7 +81,7 @@ class Pool:
 
     @cached_property
     def n_data(self) -> int:
-        return int(np.count_nonzero(self.is_data))
+        return int(np.count_nonzero(self.is_data)) + self.n_missing
 
     @cached_property
     def information(self) -> float:
@@ -88,7 +90,8 @@ class Pool:
 
     @property
     def observed(self) -> Labellings:
-        return Labellings(self.is_data[None], np.array([self.rate.pull(self.n_observed)]))
+        pull = self.rate.pull(self.n_observed + self.n_missing)
+        return Labellings(self.is_data[None], np.array([pull]), self.n_missing)
 
     def toy(self, rng: np.random.Generator) -> Labellings:
         """As many events as there are data, drawn as nature would without a signal."""

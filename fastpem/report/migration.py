@@ -64,7 +64,12 @@ def _search_result(old: Content) -> Content:
             "log_weights": {"variables": [], "tables": nothing},
             "bounds": [0, 0],
         },
-        "shape_test": {"statistic": "nan", "toys": [], "broad": [], "strongest": []},
+        "departure": {
+            "statistic": "nan",
+            "toys": {"statistics": [], "numbers": [], "stopped_early": False},
+            "corrected": [],
+            "strongest": [],
+        },
         "signal": signal,
         "stopped_early": _has_stopped_early(old),
     }

@@ -138,14 +138,14 @@ def _agreement_rows(result: SearchResult) -> list[Row]:
         verdict = f"the data {verdict} the simulation {given}"
         is_open = agreement.is_bound and p > NOTEWORTHY
         rows.append(("agreement", f"{p_text}: {'too few toys to tell' if is_open else verdict}"))
-    broad = [_difference(d) for d in agreement.differences if d.kind == "broad"]
+    broad = [_broad_difference(d) for d in agreement.differences if d.kind == "broad"]
     if broad:
         cause = "A flaw of the simulation or a broad signal could cause that"
         rows.append(("broad difference", f"{'; '.join(broad[:_MOST_DIFFERENCES])}. {cause}"))
-    if result.p_value > NOTEWORTHY:  # Else the one local difference is the signal.
-        rows += [
-            (f"local {d.kind}", _difference(d)) for d in agreement.differences if d.kind != "broad"
-        ]
+    # Where there is a signal, the local excesses are its components.
+    kinds = ("deficit", "excess") if result.p_value > NOTEWORTHY else ("deficit",)
+    local = [d for d in agreement.differences if d.kind in kinds][:_MOST_DIFFERENCES]
+    rows += [(f"local {d.kind}", _local_difference(d)) for d in local]
     steps = [_move(move, correction.variables) for move in correction.moves]
     steps += [f"reweighted by {_percent(correction.size)} rms"] * bool(correction.terms)
     if steps:
@@ -153,12 +153,20 @@ def _agreement_rows(result: SearchResult) -> list[Row]:
     return rows
 
 
-def _difference(difference: Difference) -> str:
-    kind, size = difference.kind, _percent(abs(difference.size))
-    if not difference.variables:
+def _broad_difference(difference: Difference) -> str:
+    size, names = _percent(abs(difference.size)), [*map(shown_name, difference.variables)]
+    if difference.aspect == "total":
         return f"the total is {size} too {'high' if difference.size > 0 else 'low'} in the data"
-    where = " with ".join(map(shown_name, difference.variables))
-    return f"{size} {'rms' if kind == 'broad' else 'of the data,'} in {where}"
+    if difference.aspect == "shape":
+        return f"{size} rms in {' with '.join(names)}"
+    return f"{size} rms in the {difference.aspect} of {_listed(names)}"
+
+
+def _local_difference(difference: Difference) -> str:
+    places = "; ".join(
+        f"{shown_name(name)} {_shape(difference, name)}" for name in difference.variables
+    )
+    return f"{difference.n_events:,.0f} events, {_percent(difference.size)} of the data: {places}"
 
 
 def _move(move: Move, names: Sequence[Variable]) -> str:
@@ -270,7 +278,7 @@ def _background_rows(background: Background) -> list[Row]:
     return rows
 
 
-def _shape(component: Component, name: Variable) -> str:
+def _shape(component: Component | Difference, name: Variable) -> str:
     width = component.width[name]
     return "at {}, width {}".format(*_rounded((component.location[name], width), width))
 

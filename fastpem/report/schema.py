@@ -16,10 +16,11 @@ from fastpem.background.fit import Background, Settings
 from fastpem.background.goodness_of_fit import GoodnessOfFit
 from fastpem.events.matching.reconcile import Adjustments
 from fastpem.events.samples import Origin, Sample
-from fastpem.inference.agreement import ShapeTest
+from fastpem.inference.agreement import Departure
 from fastpem.inference.injection import InjectionScan
 from fastpem.inference.limit import UpperLimit
 from fastpem.inference.result import Outcome, SearchResult, SearchSettings
+from fastpem.inference.toys import Toys
 from fastpem.mixture.fit import MixtureFit
 from fastpem.mixture.problem import Candidate
 from fastpem.model.forms import form_named
@@ -235,7 +236,18 @@ _CORRECTION = _record(
     ),
     bounds=_many(_NUMBER),
 )
-_DIFFERENCES = _many(_record(Difference, kind=_TEXT, variables=_NAMES, size=_NUMBER))
+_DIFFERENCES = _many(
+    _record(
+        Difference,
+        kind=_TEXT,
+        variables=_NAMES,
+        size=_NUMBER,
+        aspect=_optional(_TEXT),
+        n_events=_optional(_NUMBER),
+        location=_by_name(_NUMBER),
+        width=_by_name(_NUMBER),
+    )
+)
 _SEARCH_RESULT = _record(
     SearchResult,
     statistic=_NUMBER,
@@ -256,11 +268,13 @@ _SEARCH_RESULT = _record(
         _record(Nuisance, pull=_NUMBER, error=_NUMBER, impact=_NUMBER, is_free=_FLAG)
     ),
     correction=_CORRECTION,
-    shape_test=_record(
-        ShapeTest,
+    departure=_record(
+        Departure,
         statistic=_NUMBER,
-        toys=_ARRAY,
-        broad=_DIFFERENCES,
+        toys=_record(
+            Toys, statistics=_ARRAY, numbers=Codec(_runs, _from_runs), stopped_early=_FLAG
+        ),
+        corrected=_DIFFERENCES,
         strongest=_DIFFERENCES,
     ),
     signal=_SIGNAL_FIT,

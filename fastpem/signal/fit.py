@@ -25,7 +25,7 @@ from fastpem.mixture.problem import NO_PENALTY, Candidate
 from fastpem.model.forms import FormName, form_named
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty, PenaltyChoice, check_penalty
-from fastpem.permutation.pool import Labellings, pool_events
+from fastpem.permutation.pool import pool_events
 from fastpem.progress import progress_bar
 from fastpem.signal.fixed_background import FrozenFit
 from fastpem.signal.record import SignalFit, no_signal, summarise
@@ -167,7 +167,7 @@ def _excesses(
         labels[labelling.labels] = rng.random(len(probabilities)) >= probabilities
         if not labels.any():
             return
-        labelling = Labellings(labels, labelling.pulls)
+        labelling = replace(labelling, labels=labels)
         found = strongest_bumps(search, labelling)
 
 

@@ -121,7 +121,7 @@ def summarise(
     memberships = signal.responsibilities(scores) * probabilities[:, None]
     low, n_signal, high = map(float, estimate.yields)
     components = tuple(
-        _component(n_signal * signal.proportions[k], names, data, memberships[:, k])
+        component_of(n_signal * signal.proportions[k], names, data, memberships[:, k])
         for k in np.argsort(-signal.proportions)
     )
     worth = np.zeros(len(names))
@@ -147,9 +147,10 @@ def _log_ratio(signal: Mixture, background: Mixture, scores: Floats) -> Floats:
     return signal.log_density(scores) - background.log_density(scores)
 
 
-def _component(
+def component_of(
     n_signal: float, names: tuple[Variable, ...], data: Floats, memberships: Floats
 ) -> Component:
+    """Where the events of `data` lie, when they are weighted by their `memberships`."""
     rows = np.flatnonzero(memberships >= 1e-6 * memberships.max())
     weights = memberships[rows] + 1e-300
     location, width = {}, {}

@@ -108,12 +108,17 @@ def rate_freedom(rate: Rate, n_background: float) -> float:
 
 
 def corrected_pool(fit: LabelFit, rate: Rate) -> Pool:
-    """Without fitted terms the pool stays as it is, and its toys are exact."""
+    """Without fitted terms the pool stays as it is, and its toys are exact.
+
+    The odds leave the dips out. Wherever a dip is fitted too deep, its rim would be an excess.
+    """
     if not fit.groups:
         return replace(fit.pool, rate=rate)
+    n_fitted, fit = fit.chances.sum(), fit.without_dips()
     whitener = np.linalg.inv(np.linalg.cholesky(fit.curvature))
     given: dict[str, Any] = {field.name: getattr(fit.pool, field.name) for field in fields(Pool)}
     given |= {"rate": rate, "terms": fit.columns @ whitener.T.astype(np.float32)}
+    given["n_missing"] = max(round(fit.chances.sum() - n_fitted), 0)
     return CorrectedPool(
         **given,
         fitted_odds=np.exp(fit.log_odds),

@@ -36,6 +36,15 @@ class Grid(NamedTuple):
         scores = ndtri((masses.cumsum(axis=1) - masses / 2).clip(ndtr(-REACH), ndtr(REACH)))
         return cls(edges, cells, chances, masses, scores)
 
+    @property
+    def pairs(self) -> Integers:
+        return np.column_stack(np.triu_indices(len(self.cells), 1))
+
+    def scores_of(self, cells: Integers) -> np.ndarray:
+        """In single precision: (p, events)."""
+        tables = self.scores.astype(np.float32)
+        return np.array([table.take(own) for table, own in zip(tables, cells, strict=True)])
+
 
 def _edges(values: Floats, weights: Floats) -> Floats:
     """Each lies halfway between two values, so that a tied value is well inside one cell."""

@@ -16,7 +16,7 @@ from scipy.special import expit
 from fastpem.arrays import Floats, Integers
 from fastpem.permutation.pool import Pool
 from fastpem.systematics.cells import Grid, Surface
-from fastpem.systematics.terms import BLEND, PEAK, VARIATION, Group, evidence, price
+from fastpem.systematics.terms import BLEND, DIP, PEAK, VARIATION, Group, evidence, price
 
 _MOST_STEPS = 30
 _CONVERGED = 0.01  # The gain in deviance that a further step promises.
@@ -73,6 +73,19 @@ class LabelFit:
         values, covariance = self.coefficients[own], self.covariance[own][:, own]
         narrowing = np.linalg.slogdet(covariance * self.precisions[own])[1]
         return float(values @ np.linalg.solve(covariance, values) + narrowing)
+
+    def without_dips(self) -> LabelFit:
+        """The other terms as they were fitted beside the dips."""
+        dips = [k for k, group in enumerate(self.groups) if group.kind is DIP]
+        if not dips:
+            return self
+        kept = np.delete(np.arange(len(self.coefficients)), [self.places[k].start for k in dips])
+        columns, precisions = self.columns[:, kept], self.precisions[kept]
+        log_odds = self.log_odds - self.surface(dips).at(self.grid.cells)
+        _, information = _derivatives([columns], self.pool.is_data, expit(log_odds))
+        groups = [group for group in self.groups if group.kind is not DIP]
+        fitted = self.coefficients[kept], precisions, information + np.diag(precisions), log_odds
+        return LabelFit(self.pool, self.grid, groups, columns, *fitted, self.signal_probabilities)
 
     def surface(self, groups: Sequence[int]) -> Surface:
         """The fitted sum of the terms of some groups."""

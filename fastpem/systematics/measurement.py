@@ -16,7 +16,9 @@ from fastpem.systematics.cells import N_CELLS, Grid, Surface, cells_of
 from fastpem.systematics.likelihood import Bump, LabelFit, fit_labels
 from fastpem.systematics.moves import moved
 from fastpem.systematics.record import Correction, Difference, Nuisance, Term
+from fastpem.systematics.selection import with_chosen_terms
 from fastpem.systematics.tangents import batch_histograms, relative_change
+from fastpem.systematics.terms import CORRELATION, DIP
 
 _NOTEWORTHY = 4.0  # The evidence for a difference that is reported.
 
@@ -27,7 +29,8 @@ class Measurement(NamedTuple):
     yield_error: float  # What the correction and the nuisance parameters add to that of the yield.
     nuisances: list[Nuisance]
     correction: Correction
-    differences: list[Difference]  # The broad ones.
+    differences: list[Difference]  # Dips, and then broad ones.
+    evidence: float  # For the correction.
 
 
 @serial_blas()
@@ -47,16 +50,25 @@ def measure(adjusted: Adjusted, bump: Bump | None) -> Measurement:
         n_signal = min(per_event * signal.sum(), n_observed - 1)
     rate = adjusted.rate(fit, n_observed - n_signal)
     nuisances, yield_error = _nuisances(adjusted, fit, gradient, rate, n_observed - n_signal)
+    # A trusted simulation is not corrected, but its dips are still worth knowing.
+    is_trusted = adjusted.point.amounts is None
+    dipped = (
+        with_chosen_terms(adjusted.fit, adjusted.candidates, adjusted.simulation)
+        if is_trusted
+        else fit
+    )
     differences = _broad_differences(adjusted, fit)
     if rate.n_counted < adjusted.samples.rate.n_counted:
-        differences.append(Difference("broad", (), (n_observed - n_signal) / rate.expected - 1))
+        surplus = (n_observed - n_signal) / rate.expected - 1
+        differences.append(Difference("broad", (), surplus, "total"))
     return Measurement(
         corrected_simulation(adjusted, fit),
         rate.widened(adjusted.rate_variance(fit)),
         yield_error,
         nuisances,
         _correction(adjusted, fit),
-        sorted(differences, key=lambda difference: -abs(difference.size)),
+        _dips(dipped) + sorted(differences, key=lambda difference: -abs(difference.size)),
+        math.inf if adjusted.moves else fit.evidence(fit.correction),
     )
 
 
@@ -131,7 +143,8 @@ def _correction(adjusted: Adjusted, fit: LabelFit) -> Correction:
 
 def _broad_differences(adjusted: Adjusted, fit: LabelFit) -> list[Difference]:
     """For each variable and pair, the rms relative change that the correction makes there."""
-    grid, morpher, own = fit.grid, adjusted.samples.morpher, fit.correction
+    grid, morpher = fit.grid, adjusted.samples.morpher
+    own = [k for k in fit.correction if fit.groups[k].kind is not DIP]
     logs: dict[tuple[int, ...], Floats] = {}
     for variables in dict.fromkeys(fit.groups[k].variables for k in own):
         groups = [k for k in own if fit.groups[k].variables == variables]
@@ -146,10 +159,39 @@ def _broad_differences(adjusted: Adjusted, fit: LabelFit) -> list[Difference]:
         for j in {move.variable for move in moves}:
             logs[j,] = logs.get((j,), 0.0) + tables[j].take(grid.cells[j])
     names = adjusted.simulation.variables
+    correlated = {group.variables for group in fit.groups if group.kind is CORRELATION}
     return [
-        Difference("broad", tuple(names[j] for j in variables), _deviation(own, grid.chances))
-        for variables, own in logs.items()
+        Difference(
+            "broad",
+            tuple(names[j] for j in variables),
+            _deviation(change, grid.chances),
+            "correlations" if variables in correlated else "shape",
+        )
+        for variables, change in logs.items()
     ]
+
+
+def _dips(fit: LabelFit) -> list[Difference]:
+    """Dips that overlap are one, since it takes several to follow a sharp outline."""
+    own = [k for k in fit.correction if fit.groups[k].kind is DIP]
+    depths = {k: -fit.surface([k]).at(fit.grid.cells) for k in own}
+    odds, found = np.exp(fit.log_odds + sum(depths.values())), []
+    while own:
+        variables, core = fit.groups[own[0]].variables, depths[own[0]] > depths[own[0]].max() / 20
+        joined = [
+            k
+            for k in own
+            if k == own[0]
+            or (
+                fit.groups[k].variables == variables
+                and depths[k][core].max(initial=0) > depths[k].max() / 2
+            )
+        ]
+        own = [k for k in own if k not in joined]
+        missing = -np.expm1(-np.sum([depths[k] for k in joined], axis=0))
+        if fit.evidence(joined) > _NOTEWORTHY and missing.max() > 0:
+            found.append(Difference.local(fit.pool, odds, variables, missing))
+    return sorted((d for d in found if d.kind == "deficit"), key=lambda dip: -dip.size)
 
 
 def _deviation(values: Floats, weights: Floats) -> float:

@@ -1,7 +1,8 @@
 """The records of what was fitted besides the signal."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,9 +11,15 @@ from fastpem.arrays import Floats
 from fastpem.events.columns import Variable
 from fastpem.events.samples import Sample, effective_weights
 from fastpem.events.tables import EventsLike, open_table
+from fastpem.permutation.pool import Pool
+from fastpem.signal.record import Component, component_of
 from fastpem.systematics.cells import Surface, cells_of
 from fastpem.systematics.declared.processes import FREE_WIDTH
 from fastpem.systematics.moves import Move, moved
+
+type Aspect = Literal["shape", "means", "widths", "correlations", "total"]
+
+_OUTLINE = 0.05  # A local difference is counted out to this share of its height.
 
 
 @dataclass(frozen=True)
@@ -37,11 +44,40 @@ class Nuisance:
 
 @dataclass(frozen=True)
 class Difference:
-    """One way in which the data differ from the simulation. Without variables, it is the total."""
+    """One way in which the data differ from the simulation. The reference page has each field."""
 
     kind: Literal["excess", "deficit", "broad"]
     variables: tuple[Variable, ...]
     size: float
+    aspect: Aspect | None = None  # Of a broad difference. The other fields are a local one's.
+    n_events: float | None = None
+    location: dict[Variable, float] = field(default_factory=dict)
+    width: dict[Variable, float] = field(default_factory=dict)
+
+    @classmethod
+    def of_component(
+        cls, found: Component, names: Sequence[Variable], n_observed: int
+    ) -> Difference:
+        location, width = (
+            {name: own[name] for name in names} for own in (found.location, found.width)
+        )
+        kind: Literal["excess", "deficit"] = "excess" if found.n_signal > 0 else "deficit"
+        n_events = abs(found.n_signal)
+        return cls(kind, tuple(names), n_events / n_observed, None, n_events, location, width)
+
+    @classmethod
+    def local(cls, pool: Pool, odds: Floats, variables: Sequence[int], shape: Floats) -> Difference:
+        """The observed less the expected events under a `shape`, where those had these `odds`."""
+        inside = shape > _OUTLINE * shape.max()
+        surplus = pool.data_weights[pool.strata] * np.where(pool.is_data, 1, -odds)
+        names = tuple(pool.events.variables[j] for j in variables)
+        values, weights = (
+            pool.events.values[inside][:, variables],
+            (shape * odds / (1 + odds))[inside],
+        )
+        return cls.of_component(
+            component_of(surplus[inside].sum(), names, values, weights), names, pool.n_observed
+        )
 
 
 class Term(NamedTuple):

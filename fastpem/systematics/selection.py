@@ -8,8 +8,10 @@ from fastpem.arrays import Floats
 from fastpem.events.samples import Sample
 from fastpem.systematics.calibration import calibration_groups
 from fastpem.systematics.likelihood import LabelFit, fit_labels, worth_adding
+from fastpem.systematics.peaks import sharpened, strongest_spots
 from fastpem.systematics.terms import (
     CORRELATION,
+    DIP,
     PEAK,
     SMOOTH_KINDS,
     TWIST,
@@ -17,14 +19,16 @@ from fastpem.systematics.terms import (
     Candidates,
     Group,
     Kind,
+    evidence,
     price,
 )
 
 _MOST_ROUNDS = 6
 _MOST_TRIED = 96  # Groups in one round.
 _MOST_CALIBRATED = 8  # Variables in one round.
+_MOST_DIPS = 4  # In one round, along single variables and again in pairs.
 _SLACK = 4.0  # Beside other groups, one may have this much more evidence than it has alone.
-_PLAIN = 20.0  # With this much evidence in all, the simulation is plainly wrong.
+PLAIN_EVIDENCE = 20.0  # With this much evidence in all, the simulation is plainly wrong.
 _SLIGHT, _MOST_SUSPECTED = 0.05, 16  # The width of prior that its variables then get, and how many.
 _NEGLIGIBLE = 0.1  # A term's prior variance times its information.
 
@@ -54,10 +58,10 @@ def completed(fit: LabelFit, candidates: Candidates) -> LabelFit:
     slight flaws add up to a bump.
     """
     groups, own = [group for group in fit.groups if group.kind is not PEAK], fit.correction
-    if fit.evidence(own) > _PLAIN:
+    if fit.evidence(own) > PLAIN_EVIDENCE:
         used = {group.key for group in groups}
         width = min(_SLIGHT, fit.surface(own).at(fit.grid.cells).std() / 2)
-        gains = _screened(fit, candidates)[WAVE][0]
+        gains = _screened(fit, candidates)[WAVE]
         suspects = np.argsort(-gains)[:_MOST_SUSPECTED].tolist()
         wanted: list[tuple[Kind, tuple[int, ...]]] = [(WAVE, (j,)) for j in suspects]
         wanted += [(TWIST, group.variables) for group in groups if group.kind is CORRELATION]
@@ -72,9 +76,11 @@ def completed(fit: LabelFit, candidates: Candidates) -> LabelFit:
     return fit if is_same else fit_labels(fit.pool, fit.grid, groups)
 
 
-def _screened(fit: LabelFit, candidates: Candidates) -> dict[Kind, tuple[Floats, Floats]]:
-    screen = candidates.screen(fit.chances * (1 - fit.chances))
-    return screen(candidates.sums(fit.pool.is_data - fit.chances))
+def _screened(fit: LabelFit, candidates: Candidates) -> dict[Kind, Floats]:
+    """The evidence for each smooth group, as if no other were added."""
+    information = candidates.information(fit.chances * (1 - fit.chances))
+    scores = candidates.scores(candidates.sums(fit.grid.cells, fit.pool.is_data - fit.chances))
+    return {kind: evidence(own, information[kind], kind.widest)[0] for kind, own in scores.items()}
 
 
 def _promising(
@@ -84,7 +90,7 @@ def _promising(
     slack = _SLACK + 2 * np.log1p(len(fit.groups)) if has_groups else 0.0
     used, merits = {group.key for group in fit.groups}, {}
     for kind in SMOOTH_KINDS:
-        gains = found[kind][0]
+        gains = found[kind]
         for index in np.flatnonzero(gains > max(kind.price - slack, 0)).tolist():
             variables = candidates.variables_of(kind, index)
             merit = gains[index] - price(kind, len(variables), p) + slack
@@ -94,14 +100,18 @@ def _promising(
     groups = [candidates.group(*key) for key in best]
 
     # A variable in which nothing differs, broadly or locally, needs no calibration.
-    gains, scores = found[PEAK]
-    doubts = gains.max(axis=1) - price(PEAK, 1, p) + 2 * _SLACK
+    peaks, dips = strongest_spots(fit, candidates.peaks)
+    doubts = np.maximum(*([spot.gain for spot in own] for own in (peaks, dips)))
+    doubts += 2 * _SLACK - price(PEAK, 1, p)
     for (_, variables), merit in merits.items():
         doubts[variables[0]] = max(doubts[variables[0]], merit * (len(variables) == 1))
     for variable in np.argsort(-doubts)[: min((doubts > 0).sum(), _MOST_CALIBRATED)].tolist():
-        excesses = np.where(scores[variable] > 0, gains[variable], 0)
-        groups.append(candidates.group(PEAK, (variable,), int(excesses.argmax())))
+        groups.append(peaks[variable].group())
         groups += calibration_groups(fit.grid, simulation, variable)
+    for own in (dips, strongest_spots(fit, candidates.blobs)[1]):
+        for dip in sorted(own, key=lambda spot: -spot.gain)[:_MOST_DIPS]:
+            if dip.gain > price(DIP, len(dip.variables), p):
+                groups += [dip.group(), sharpened(dip, fit)]
     fitted = {
         group.surfaces[0].tables.tobytes() for group in fit.groups if len(group.surfaces) == 1
     }

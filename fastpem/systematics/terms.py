@@ -1,14 +1,13 @@
 """The terms that the correction may use, and the evidence that the labels give for each group."""
 
 import math
-from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from fastpem.arrays import Flags, Floats
+from fastpem.arrays import Floats, Integers
 from fastpem.systematics.cells import N_CELLS, REACH, Grid, Surface, histograms
+from fastpem.systematics.templates import blobs, lines
 
 
 class Kind(NamedTuple):
@@ -21,12 +20,12 @@ class Kind(NamedTuple):
 TREND, WAVE, RIPPLE = Kind("trend", 0.4, 3), Kind("wave", 0.3, 4), Kind("ripple", 0.05, 6)
 CORRELATION, TWIST = Kind("correlation", 0.3, 4), Kind("twist", 0.15, 5)
 PEAK = Kind("peak", 1.0, 14)  # It stands in for a signal, and is no part of the correction.
+DIP = Kind("dip", 2.0, 14)  # A lack of events, which must not drag the other terms down.
 VARIATION, BLEND = Kind("variation", 1.0, 0), Kind("blend", 1.0, 0)  # These are always fitted.
 SMOOTH_KINDS = (TREND, WAVE, RIPPLE, CORRELATION, TWIST)
 
 _PRIOR_WIDTHS = 0.5 ** np.arange(8)  # These are tried, as fractions of the widest.
 _WAVE_WIDTH, _RIPPLE_WIDTH = 1.0, 0.5  # In normal scores.
-_PEAK_WIDTHS = (0.04, 0.08, 0.16, 0.3)
 _MODE_SIZES = np.array([1.0, 0.6, 0.35])
 _EVENTS_AT_ONCE = 2**14
 
@@ -54,10 +53,15 @@ def evidence(scores: Floats, information: Floats, widest: float) -> tuple[Floats
 
     The arguments are the log-likelihood's slope and curvature, with the terms on the last axis.
     """
+    gains = evidence_by_width(scores, information, widest)
+    return gains.max(axis=0), widest * _PRIOR_WIDTHS[gains.argmax(axis=0)]
+
+
+def evidence_by_width(scores: Floats, information: Floats, widest: float) -> Floats:
+    """The same for each width of prior, along a new first axis."""
     variances = (widest * _PRIOR_WIDTHS).reshape(-1, *[1] * scores.ndim) ** 2
     spread = 1 + variances * information.clip(min=0)
-    gains = (variances * scores**2 / spread - np.log(spread)).sum(axis=-1)
-    return gains.max(axis=0), widest * _PRIOR_WIDTHS[gains.argmax(axis=0)]
+    return (variances * scores**2 / spread - np.log(spread)).sum(axis=-1)
 
 
 def price(kind: Kind, n_variables: int, p: int) -> float:
@@ -72,11 +76,10 @@ class Sums(NamedTuple):
 
 
 class Candidates:
-    """All smooth groups and all peaks on a grid, screened from sums over the events."""
+    """All groups on a grid, screened from sums over the events."""
 
     def __init__(self, grid: Grid) -> None:
-        self.grid, self.p = grid, len(grid.cells)
-        self.pairs = np.transpose(np.triu_indices(self.p, 1))
+        self.grid, self.p, self.pairs = grid, len(grid.cells), grid.pairs
         z = grid.scores[:, None]
         self._tables = {
             TREND: _uncorrelated(np.hstack([z, z**2 / 4]), grid.masses),
@@ -84,10 +87,10 @@ class Candidates:
             RIPPLE: _uncorrelated(_gaussians(z, _RIPPLE_WIDTH), grid.masses),
         }
         self.modes = _modes(grid)
+        self.peaks, self.blobs = lines(grid, "peak"), blobs(grid)
 
-    def sums(self, weights: Floats | None, rows: Flags | None = None, power: int = 1) -> Sums:
-        """Over the `rows`, or over all events. The modes are raised to the `power`."""
-        cells = self.grid.cells if rows is None else self.grid.cells.compress(rows, axis=1)
+    def sums(self, cells: Integers, weights: Floats | None, power: int = 1) -> Sums:
+        """Over events in these `cells`. The modes are raised to the `power`."""
         tables = (self.modes**power).astype(np.float32).swapaxes(1, 2).copy()
         products = np.zeros((3 * self.p, 3 * self.p))
         for start in range(0, cells.shape[1] * (self.p > 1), _EVENTS_AT_ONCE):
@@ -99,27 +102,16 @@ class Candidates:
         pairs = products.reshape(self.p, 3, self.p, 3)[first, :, second].reshape(-1, 9)
         return Sums(histograms(cells, weights), pairs)
 
-    def screen(self, variances: Floats) -> Callable[[Sums], dict[Kind, tuple[Floats, Floats]]]:
-        """From the sums of the labels' residuals, each group's evidence and first score.
+    def information(self, variances: Floats) -> dict[Kind, Floats]:
+        """By kind, (groups, terms), for labels of these `variances`."""
+        cells, pairs = self.sums(self.grid.cells, variances, power=2)
+        found = {kind: _summed(tables**2, cells) for kind, tables in self._tables.items()}
+        return found | {CORRELATION: pairs[:, :1], TWIST: pairs}
 
-        The labels have these `variances`. Each group is judged as if no other were fitted.
-        """
-        cells, pairs = self.sums(variances, power=2)
-        information = {kind: _summed(tables**2, cells) for kind, tables in self._tables.items()}
-        means = cells @ _peaks().T / cells.sum(axis=1, keepdims=True)
-        information[PEAK] = (cells @ _peaks().T ** 2 - means**2 * variances.sum())[..., None]
-        information |= {CORRELATION: pairs[:, :1], TWIST: pairs}
-
-        def judged(residuals: Sums) -> dict[Kind, tuple[Floats, Floats]]:
-            scores = {kind: _summed(t, residuals.cells) for kind, t in self._tables.items()}
-            scores[PEAK] = (residuals.cells @ _peaks().T)[..., None]
-            scores |= {CORRELATION: residuals.pairs[:, :1], TWIST: residuals.pairs}
-            return {
-                kind: (evidence(own, information[kind], kind.widest)[0], own[..., 0])
-                for kind, own in scores.items()
-            }
-
-        return judged
+    def scores(self, residuals: Sums) -> dict[Kind, Floats]:
+        """The log-likelihood's slopes by kind, (..., groups, terms)."""
+        found = {kind: _summed(tables, residuals.cells) for kind, tables in self._tables.items()}
+        return found | {CORRELATION: residuals.pairs[..., :1], TWIST: residuals.pairs}
 
     @staticmethod
     def n_variables(kind: Kind) -> int:
@@ -128,9 +120,9 @@ class Candidates:
     def variables_of(self, kind: Kind, index: int) -> tuple[int, ...]:
         return tuple(self.pairs[index].tolist()) if self.n_variables(kind) == 2 else (index,)
 
-    def group(self, kind: Kind, variables: tuple[int, ...], peak: int = 0) -> Group:
+    def group(self, kind: Kind, variables: tuple[int, ...]) -> Group:
         if len(variables) == 1:
-            tables = _peaks()[[peak]] if kind is PEAK else self._tables[kind][variables[0]]
+            tables = self._tables[kind][variables[0]]
             return Group(kind, variables, [Surface.along(variables[0], t) for t in tables])
         (first, second), modes = variables, self.modes[:, : 1 if kind is CORRELATION else 3]
         products = [
@@ -140,19 +132,13 @@ class Candidates:
 
 
 def _summed(tables: Floats, cells: Floats) -> Floats:
-    return np.einsum("ptc,pc->pt", tables, cells)
+    return np.einsum("ptc,...pc->...pt", tables, cells)
 
 
 def _gaussians(z: Floats, width: float) -> Floats:
     """Evenly spaced, such that their squares sum to 1: a stationary prior on a smooth function."""
     centres = np.arange(-REACH, REACH + width / 2, width)[:, None]
     return np.exp(-((z - centres) ** 2) / (2 * width**2)) / math.pi**0.25
-
-
-@cache
-def _peaks() -> Floats:
-    z = np.linspace(-REACH, REACH, N_CELLS)
-    return np.vstack([_gaussians(z, width) for width in _PEAK_WIDTHS]) * math.pi**0.25
 
 
 def _uncorrelated(tables: Floats, masses: Floats) -> Floats:

@@ -19,7 +19,7 @@ def through_version_1(record, path):
     signal = content.get("signal", content)
     if "proportion" in signal:
         signal["fraction"] = signal.pop("proportion")
-    for field in ("stopped_early", "ceiling", "nuisances", "correction", "shape_test"):
+    for field in ("stopped_early", "ceiling", "nuisances", "correction", "departure"):
         content.pop(field, None)
     content.get("settings", {}).pop("mismodelling", None)
     path.write_text(json.dumps(document | {"version": 1, "checksum": _checksum(content)}))

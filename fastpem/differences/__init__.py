@@ -1,0 +1,1 @@
+"""How the data differ from the simulation as given: the statistic behind `agreement`."""

@@ -1,0 +1,214 @@
+"""Sums of events under shifted copies of one shape, and the likelihood ratios that they give.
+
+A view is a histogram in one or two variables, along any direction. A template weighs its cells by
+a function of the row times a function of the column.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import get_thread_id, prange
+
+from fastpem.arrays import Floats, Integers
+from fastpem.kernels.compiler.elementary import NEAR_UNDERFLOW, exp, log
+from fastpem.kernels.compiler.jit import helper
+from fastpem.kernels.compiler.lanes import LANES, fill, fma, load, store, total, where_greater
+from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
+from fastpem.kernels.layout import scratch_rows
+
+_EVENTS_AT_ONCE = 512
+_LARGEST_LOG_RATIO = 600.0
+
+
+class Views(NamedTuple):
+    variables: Integers  # (views, 2): the same twice, for a view of one variable
+    axes: (
+        np.ndarray
+    )  # (views, 2, 2): from the two scores to the row and column, counted from the middle
+    n_rows: int
+    n_columns: int  # A multiple of LANES.
+
+
+class Factors(NamedTuple):
+    """Functions of a view's rows or columns."""
+
+    tables: Floats  # (cells, templates)
+    bands: Integers  # (templates, 2): the first and the end cell in which each is not 0
+
+
+class Departures(NamedTuple):
+    """Under a template with the sum S, each has the likelihood ratio exp(slope S - offset)."""
+
+    slopes: Floats  # (views, row templates, signs, column templates)
+    offsets: Floats
+    share: float  # The probability that a template holds one, if many do.
+
+
+class Labelled(NamedTuple):
+    """The data of one labelling after another."""
+
+    scores: np.ndarray  # (p, events), in single precision
+    weights: Floats  # (p, events), or (p, 0) for weights of 1. A view reads its first variable's.
+    bounds: Integers  # (labellings + 1,)
+
+    @classmethod
+    def from_events(cls, scores: list[np.ndarray]) -> Labelled:
+        bounds = np.cumsum([0, *(own.shape[1] for own in scores)])
+        return cls(np.hstack(scores), np.empty((len(scores[0]), 0)), bounds)
+
+    @classmethod
+    def from_histograms(cls, scores: Floats, counts: Floats) -> Labelled:
+        """For single variables, from `counts` (labellings, p, cells) at `scores` (p, cells)."""
+        bounds = scores.shape[1] * np.arange(len(counts) + 1)
+        weights = np.concatenate([*counts], axis=1, dtype=float)
+        return cls(np.tile(scores.astype(np.float32), len(counts)), weights, bounds)
+
+
+@helper
+def _count(
+    views: Views, view: int, scores: np.ndarray, weights: Floats, own: slice, scratch: Floats
+) -> None:
+    """Fill `scratch[0]` with a histogram, row after row. Without `weights`, events weigh 1."""
+    counts, places = scratch[0][: views.n_rows * views.n_columns], scratch[1].view(np.int32)
+    counts.fill(0.0)
+    (a, b), (c, d) = views.axes[view]
+    n_rows, n_columns = np.int32(views.n_rows), np.int32(views.n_columns)
+    middle_row, middle_column = np.float32(n_rows / 2), np.float32(n_columns / 2)
+    for start in range(own.start, own.stop, _EVENTS_AT_ONCE):
+        some = slice(start, min(start + _EVENTS_AT_ONCE, own.stop))
+        x, y = scores[views.variables[view, 0]][some], scores[views.variables[view, 1]][some]
+        for event in range(len(x)):
+            row = np.int32(a * x[event] + b * y[event] + middle_row)
+            column = np.int32(c * x[event] + d * y[event] + middle_column)
+            row, column = min(max(row, 0), n_rows - 1), min(max(column, 0), n_columns - 1)
+            places[event] = row * n_columns + column
+        for event in range(len(x)):
+            counts[np.uintp(places[event])] += weights[start + event] if len(weights) else 1.0
+
+
+@helper
+def _weigh_rows(counts: Floats, rows: Factors, template: int, strip: Floats) -> None:
+    first, end = rows.bands[template]
+    for at in range(0, len(strip), LANES):
+        sums = fill(0.0)
+        for row in range(first, end):
+            sums = fma(rows.tables[row, template], load(counts, (row * len(strip) + at,)), sums)
+        store(strip, (at,), sums)
+
+
+@helper
+def _judge_view(
+    counts: Floats,
+    rows: Factors,
+    columns: Factors,
+    departures: Departures,
+    view: int,
+    strip: Floats,
+    out: Floats,
+) -> None:
+    """Write the log Bayes factors for one departure under any template, and for many."""
+    slopes, offsets = departures.slopes[view], departures.offsets[view]
+    n_signs, share = slopes.shape[1], departures.share
+    of_one = of_many = fill(0.0)
+    for template in range(len(slopes)):
+        _weigh_rows(counts, rows, template, strip)
+        for at in range(0, slopes.shape[2], LANES):
+            sums = ratio = fill(0.0)
+            for column in range(columns.bands[at, 0], columns.bands[at + LANES - 1, 1]):
+                sums = fma(strip[column], load(columns.tables, (column, at)), sums)
+            for sign in range(n_signs):
+                place = (template, sign, at)
+                logs = load(slopes, place) * sums - load(offsets, place)
+                logs = where_greater(logs, _LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO, logs)
+                ratio = fma(exp(logs, NEAR_UNDERFLOW), 1 / n_signs, ratio)
+            of_one += ratio
+            of_many += log(fma(ratio, share, 1.0 - share))
+    out[0], out[1] = math.log(total(of_one) * n_signs / slopes.size + 1e-300), total(of_many)
+
+
+@helper
+def _judge_labelling(
+    views: Views,
+    data: Labelled,
+    rows: Factors,
+    columns: Factors,
+    departures: Departures,
+    labelling: int,
+    scratch: Floats,
+    out: Floats,
+) -> None:
+    own = slice(data.bounds[labelling], data.bounds[labelling + 1])
+    strip = scratch[2][: views.n_columns]
+    for view in range(len(views.variables)):
+        _count(views, view, data.scores, data.weights[views.variables[view, 0]], own, scratch)
+        _judge_view(scratch[0], rows, columns, departures, view, strip, out[labelling, view])
+
+
+@ParallelKernel
+def _judge(
+    n_threads: int,
+    views: Views,
+    data: Labelled,
+    rows: Factors,
+    columns: Factors,
+    departures: Departures,
+    out: Floats,
+) -> None:
+    work = (
+        4.0 * len(views.variables) * data.scores.shape[1] + 10 * len(out) * departures.slopes.size
+    )
+    n_threads = threads_for(n_threads, len(out), work)
+    length = max(views.n_rows * views.n_columns, _EVENTS_AT_ONCE)
+    scratch = scratch_rows(n_threads, np.intp(3), length)
+    if n_threads > 1:
+        for index in prange(len(out)):
+            own = scratch[get_thread_id()]
+            _judge_labelling(views, data, rows, columns, departures, signed(index), own, out)
+    else:
+        for index in range(len(out)):
+            _judge_labelling(views, data, rows, columns, departures, index, scratch[0], out)
+
+
+def log_bayes_factors(
+    views: Views,
+    data: Labelled,
+    rows: Factors,
+    columns: Factors,
+    departures: Departures,
+) -> Floats:
+    """For one departure, and for many as if the templates were independent: (labellings, views, 2).
+
+    The number of column templates is a multiple of LANES, and their bands come in rising order.
+    """
+    out = np.empty((len(data.bounds) - 1, len(views.variables), 2))
+    _judge(views, data, rows, columns, departures, out=(out,))
+    return out
+
+
+@helper
+def _add_view(
+    views: Views, view: int, scores: np.ndarray, weights: Floats, scratch: Floats, out: Floats
+) -> None:
+    _count(views, view, scores, weights, slice(0, len(weights)), scratch)
+    for cell in range(out.shape[1]):
+        out[view, cell] += scratch[0, cell]
+
+
+@ParallelKernel
+def _add_views(
+    n_threads: int, views: Views, scores: np.ndarray, weights: Floats, out: Floats
+) -> None:
+    n_threads = threads_for(n_threads, len(out), 4.0 * len(out) * len(weights))
+    scratch = scratch_rows(n_threads, np.intp(3), max(out.shape[1], _EVENTS_AT_ONCE))
+    if n_threads > 1:
+        for view in prange(len(out)):
+            _add_view(views, signed(view), scores, weights, scratch[get_thread_id()], out)
+    else:
+        for view in range(len(out)):
+            _add_view(views, view, scores, weights, scratch[0], out)
+
+
+def add_to_histograms(views: Views, scores: np.ndarray, weights: Floats, out: Floats) -> None:
+    """Add weighted events, with `scores` (p, events), to `out` (views, rows, columns)."""
+    _add_views(views, scores, weights, out=(out.reshape(len(out), -1),))
