@@ -10,6 +10,7 @@ import numpy as np
 from fastpem.arrays import Floats, Integers, RandomSource
 from fastpem.background.goodness_of_fit import UNCHECKED, GoodnessOfFit, goodness_of_fit, hold_out
 from fastpem.background.independence import structured_variables
+from fastpem.background.transform_choice import n_knots, normal_scores, partly_linear, standardised
 from fastpem.em.likelihood import OneSample
 from fastpem.em.loop import Stopping
 from fastpem.events.choice import (
@@ -22,7 +23,7 @@ from fastpem.events.chunks import Weighting, require_reader
 from fastpem.events.columns import Variable
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.sampling import Budget, read_samples, read_values
-from fastpem.events.scales import mean_and_deviation, robust_scales
+from fastpem.events.scales import robust_scales
 from fastpem.events.scoring import for_each_event
 from fastpem.events.subsamples import subsample
 from fastpem.events.tables import EventsLike, Table, open_table
@@ -39,7 +40,7 @@ from fastpem.mixture.problem import Problem
 from fastpem.model.forms import Form, FormName, form_named
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty, PenaltyChoice, check_penalty
-from fastpem.model.transform import NormalScores, Standardization, Transform, TransformName
+from fastpem.model.transform import Transform, TransformName
 from fastpem.printing import Printable
 from fastpem.progress import OnPass, progress_bar
 
@@ -47,6 +48,7 @@ MOST_VARIABLES = 128  # The search scans every pair.
 
 _FLOOR = 1e-6
 _SELECTION_EVENTS = 65_536
+_TRANSFORM_EVENTS = 2048
 # These bound the memory for scores. A mixture gains little from more.
 _FITTED_EVENTS = 2**18
 _FITTED_VALUES = 2**22
@@ -67,7 +69,7 @@ class Settings:
         check_penalty(penalty, form)
         if transform not in get_args(TransformName.__value__):
             raise ValueError(
-                f'`transform` must be "normal_scores" or "standardize", not {transform!r}.'
+                f'`transform` must be "auto", "normal_scores" or "standardize", not {transform!r}.'
             )
         return cls(None, form, transform, penalty)
 
@@ -132,7 +134,7 @@ def fit_background(
     variables: Sequence[Variable] | None = None,
     weights: WeightsLike = None,
     covariance: FormName = "full",
-    transform: TransformName = "normal_scores",
+    transform: TransformName = "auto",
     penalty: PenaltyChoice = "auto",
     executor: Any = None,
     rng: RandomSource = None,
@@ -152,8 +154,9 @@ def fit_background(
         Weights may be negative, and their scale does not matter.
     covariance : {"full", "diag", "tied"}
         Each component has its own matrix, or its own variances, or all share one matrix.
-    transform : {"normal_scores", "standardize"}
-        Each variable is mapped to N(0, 1) by its quantiles, or only shifted and scaled.
+    transform : {"auto", "normal_scores", "standardize"}
+        Each variable is mapped to N(0, 1) by its quantiles, or only shifted and scaled. "auto"
+        does the first, unless the second fits a mixture of Gaussians better.
     penalty : Penalty, "auto", or None
         The strengths of the penalties. "auto" removes from the mixture the variables that need
         none: those that the transform has made independent and N(0, 1).
@@ -240,7 +243,7 @@ def learn_background(
 ) -> Background:
     """If `checked`, some events are held out for the goodness of fit until the last step."""
     fitted = _fitted_part(sample, rng)
-    transform = _learn_transform(fitted, settings)
+    transform = _learn_transform(fitted, settings, rng, on_pass)
     fit, goodness = fit_scores(fitted, transform, settings, rng, on_pass, checked)
     return Background(fit, transform, settings, goodness, sample)
 
@@ -323,7 +326,26 @@ def score_problem(
     )
 
 
-def _learn_transform(sample: Sample, settings: Settings) -> Transform:
+def _learn_transform(
+    sample: Sample, settings: Settings, rng: np.random.Generator, on_pass: OnPass
+) -> Transform:
     if settings.transform == "standardize":
-        return Transform(tuple(map(Standardization, *mean_and_deviation(sample), strict=True)))
-    return Transform(tuple(NormalScores.learn(x, sample.weights) for x in sample.values.T))
+        return standardised(sample)
+    scores = normal_scores(sample)
+    if settings.transform == "normal_scores":
+        return scores
+    rng = rng.spawn(1)[0]  # If normal scores win, the fit is the same as with those alone.
+    few = subsample(Events.plain(sample.values, sample.weights), _TRANSFORM_EVENTS, rng)
+    part = replace(sample, values=few.values, weights=few.weights)
+    free = replace(settings, counts=None, penalty="auto")
+
+    def bic(transform: Transform) -> float:
+        """In the user's units. Each knot gains about 2 on the events that it was learned from."""
+        fit, _ = fit_scores(part, transform, free, rng, on_pass)
+        optimism = 2 * n_knots(transform) * len(part.values) / len(sample.values)
+        return (
+            fit.bic - 2 * np.sum(part.all_weights * transform.log_jacobian(part.values)) + optimism
+        )
+
+    rival = partly_linear(scores, sample, few)
+    return scores if rival is None else min(scores, rival, key=bic)

@@ -36,6 +36,11 @@ def in_reported_variables(
     search: BumpSearch, bump: FittedBumps, labelling: Labellings
 ) -> FittedBumps:
     """Add and drop single variables of one labelling's bump, for as long as that pays."""
+    if (
+        bump.bumps.n_variables > 1
+        and np.count_nonzero(bump.bumps.covariances) == bump.bumps.n_variables
+    ):
+        search = search.uncorrelated()
 
     def merits(fitted: FittedBumps) -> Floats:
         d = fitted.bumps.n_variables

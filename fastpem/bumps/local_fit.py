@@ -24,7 +24,10 @@ _SHORT_FIT = Stopping(max_iter=10, tol=0.5)
 _VALUES_AT_ONCE = 2**22  # This bounds the memory of the windows.
 
 
-def fit_bumps(search: BumpSearch, bumps: Bumps, labellings: Labellings) -> FittedBumps:
+def fit_bumps(
+    search: BumpSearch, bumps: Bumps, labellings: Labellings, *, is_shaped: bool = False
+) -> FittedBumps:
+    """A bump that `is_shaped` already keeps its shape, and is judged by the labels alone."""
     bumps = bumps.reduced(bumps.variables.argsort(axis=1))
     cells, limits = search.boxes.cells, _window_limits(search, bumps)
     sizes = window_sizes(cells, bumps.variables, limits)
@@ -33,13 +36,13 @@ def fit_bumps(search: BumpSearch, bumps: Bumps, labellings: Labellings) -> Fitte
     for rows in np.split(np.arange(bumps.n_bumps), np.flatnonzero(np.diff(batches)) + 1):
         some, labelled = bumps.take(rows), (search.scores, labellings.labels, bumps.labelling[rows])
         windows = gather_windows(cells, some.variables, limits[rows], sizes[rows], *labelled)
-        parts.append(_fit_in_windows(search, some, windows, labellings))
+        parts.append(_fit_in_windows(search, some, windows, labellings, is_shaped))
     fitted, *rest = zip(*parts, strict=True)
     return FittedBumps(Bumps.join(list(fitted)), *map(np.concatenate, rest))
 
 
 def _fit_in_windows(
-    search: BumpSearch, bumps: Bumps, windows: WindowEvents, labellings: Labellings
+    search: BumpSearch, bumps: Bumps, windows: WindowEvents, labellings: Labellings, is_shaped: bool
 ) -> FittedBumps:
     """EM fits each bump's shape to the data, and then its amplitude is fitted to the labels."""
     pool, form = search.pool, search.signal_model.bump_form
@@ -56,7 +59,7 @@ def _fit_in_windows(
         WithRate(shapes_only, n_data, pool.n_data * np.exp(shortfalls), precision),
         _constraint(search, bumps),
         start._replace(covariances=form.pack(start.covariances, start.proportions)),
-        _SHORT_FIT,
+        Stopping(max_iter=0) if is_shaped else _SHORT_FIT,
     )
     fits = solutions.parameters
     fractions = np.minimum(fits.proportions[:, 0], 0.99)
@@ -70,7 +73,7 @@ def _fit_in_windows(
         search.scores,
         pool.terms,
         fractions / (1 - fractions),
-        2 * (solutions.log_likelihood - without_signal),
+        2 * (solutions.log_likelihood - without_signal) * (not is_shaped),
         n_data - pool.n_data + precision * shortfalls,
         float(pool.information + precision),
     )

@@ -1,6 +1,6 @@
 """All that the bump search needs. It is prepared without the labels, which makes toys fair."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,10 +8,13 @@ from fastpem.arrays import Floats
 from fastpem.background.fit import Background, Settings, learn_background
 from fastpem.bumps.box_scan import BoxScan
 from fastpem.bumps.look_elsewhere import LocationPrior
+from fastpem.bumps.pooled_clusters import PooledClusters
 from fastpem.model.forms import DIAGONAL, FULL, Form
 from fastpem.model.penalty import Penalty, PenaltyChoice
 from fastpem.permutation.pool import Pool
 from fastpem.progress import progress_bar
+
+_FEW_DATA = 4096  # Among more events, a signal of a few percent shows in boxes.
 
 
 @dataclass(frozen=True)
@@ -41,12 +44,17 @@ class BumpSearch:
     blind_model: Background  # The density of the data if there is no signal.
     scores: Floats  # The pooled events, after the blind model's transform.
     boxes: BoxScan
+    clusters: PooledClusters | None  # Only for small samples in several variables.
     locations: LocationPrior
     signal_model: SignalModel
 
     @property
     def n_variables(self) -> int:
         return self.scores.shape[1]
+
+    def uncorrelated(self) -> BumpSearch:
+        """The search for bumps without correlations, which a few events cannot tell."""
+        return replace(self, signal_model=replace(self.signal_model, form=DIAGONAL))
 
 
 def prepare_search(
@@ -64,4 +72,8 @@ def prepare_search(
             model = learn_background(pool.sample, modelling, rng, bar.update, checked=False)
     scores = model.transform.forward(pool.events.values, rng)
     boxes = BoxScan(scores, pool.chances, model.mixture)
-    return BumpSearch(pool, model, scores, boxes, LocationPrior(model.transform), signal_model)
+    clusters = None
+    if signal_model.selects_variables and pool.n_data <= _FEW_DATA and scores.shape[1] > 2:
+        clusters = PooledClusters(pool, scores, model.mixture, rng)
+    locations = LocationPrior(model.transform)
+    return BumpSearch(pool, model, scores, boxes, clusters, locations, signal_model)

@@ -14,6 +14,8 @@ from fastpem.bumps.batches import Bumps, FittedBumps, best_of_each
 from fastpem.bumps.growth import MOST_SELECTED, with_more_variables
 from fastpem.bumps.local_fit import fit_bumps
 from fastpem.bumps.look_elsewhere import look_elsewhere_costs
+from fastpem.bumps.penalised_start import penalised_fits
+from fastpem.bumps.pooled_clusters import PooledClusters, in_telling_variables
 from fastpem.bumps.preparation import BumpSearch
 from fastpem.permutation.pool import Labellings, Pool
 
@@ -62,7 +64,22 @@ def strongest_bumps(search: BumpSearch, labellings: Labellings) -> Findings:
         bumps = Bumps.join([bump for bump in leaders if bump.n_variables == d])
         wider = bumps._replace(covariances=_WIDENING**2 * bumps.covariances)
         _keep_best(search, wider, labellings, found)
+    if search.clusters:
+        _try_all_variables(search.uncorrelated(), search.clusters, labellings, found)
     return found
+
+
+def _try_all_variables(
+    search: BumpSearch, clusters: PooledClusters, labellings: Labellings, found: Findings
+) -> None:
+    """The pool's fullest cluster as it is, and the penalised fit as a start."""
+    fullest, everyone = clusters.start(clusters.fullest(labellings)), np.arange(len(found.failed))
+    for bumps in in_telling_variables(fullest, everyone, clusters.model, MOST_SELECTED):
+        fitted = fit_bumps(search, bumps, labellings, is_shaped=True)
+        _record(fitted, fitted.deviances - clusters.cost, found)
+    fits, labelling = penalised_fits(clusters, search.scores, search.pool.chances, labellings)
+    for bumps in in_telling_variables(fits, labelling, clusters.model, MOST_SELECTED, 0.05):
+        _keep_best(search, bumps, labellings, found)
 
 
 def _keep_best(
@@ -74,10 +91,15 @@ def _keep_best(
         fitted.bumps, model.bump_form, search.n_variables, search.locations
     )
     merits = fitted.deviances - costs
-    found.failed[bumps.labelling[np.isnan(merits)]] = True
-    if model.selects_variables or bumps.n_variables == search.n_variables:
-        for row in best_of_each(bumps.labelling, merits, 1):
-            own = bumps.labelling[row]
-            if merits[row] > found.statistics[own]:
-                found.statistics[own], found.best[own] = merits[row], fitted.take([row])
+    is_eligible = model.selects_variables or bumps.n_variables == search.n_variables
+    _record(fitted, merits if is_eligible else merits - np.inf, found)
     return fitted, merits
+
+
+def _record(fitted: FittedBumps, merits: Floats, found: Findings) -> None:
+    labelling = fitted.bumps.labelling
+    found.failed[labelling[np.isnan(merits)]] = True
+    for row in best_of_each(labelling, merits, 1):
+        own = labelling[row]
+        if merits[row] > found.statistics[own]:
+            found.statistics[own], found.best[own] = merits[row], fitted.take([row])

@@ -16,7 +16,7 @@ from fastpem.events.sampling import Budget, read_like, read_values
 from fastpem.events.tables import EventsLike, Table, open_table
 from fastpem.inference.result import SearchResult
 from fastpem.model.penalty import PenaltyChoice
-from fastpem.model.transform import TransformName
+from fastpem.model.transform import NormalScores, TransformName
 from fastpem.systematics.declared.processes import (
     SimulationLike,
     Source,
@@ -45,12 +45,11 @@ def modelling_of(
     simulation: object, covariance: str, transform: TransformName | None, penalty: PenaltyChoice
 ) -> Settings:
     """How the background is modelled: as the options say, or as a given Background was."""
-    settings = Settings.checked(
-        covariance, "normal_scores" if transform is None else transform, penalty
-    )
+    settings = Settings.checked(covariance, "auto" if transform is None else transform, penalty)
     if not isinstance(simulation, Background):
         return settings
-    if transform not in (None, simulation.settings.transform):
+    is_in_scores = all(isinstance(m, NormalScores) for m in simulation.transform.maps)
+    if transform not in (None, simulation.settings.transform, "normal_scores" * is_in_scores):
         raise _already_fitted(simulation)
     return simulation.settings
 

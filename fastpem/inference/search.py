@@ -103,8 +103,8 @@ def search(
         excess counts. None trusts the simulation as given.
     covariance : {"full", "diag", "tied"}
         The form of the Gaussians' covariances.
-    transform : {"normal_scores", "standardize"}, optional
-        By default normal scores, or the transform of a given Background.
+    transform : {"auto", "normal_scores", "standardize"}, optional
+        As in `fit_background`. By default "auto", or the transform of a given Background.
     penalty : "auto", None or Penalty
         With "auto" the signal selects its variables, and with None it uses all.
     n_toys : int

@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.lookup import count_up_to
 
-type TransformName = Literal["normal_scores", "standardize"]
+type TransformName = Literal["auto", "normal_scores", "standardize"]
 
 _FINEST = 5e-4  # In scores: the spacing of possible knots, and the narrowest tie that is spread.
 _COARSEST = 0.25  # In scores: the spacing of the knots that are always there.

@@ -36,7 +36,7 @@ from fastpem.mixture.problem import NO_PENALTY, Model, Problem
 from fastpem.model.forms import FULL, FormName, marginal
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import PenaltyChoice
-from fastpem.model.transform import TransformName
+from fastpem.model.transform import NormalScores, TransformName
 from fastpem.progress import progress_bar
 from fastpem.signal.fit import signal_over
 from fastpem.signal.fixed_background import start_from
@@ -53,7 +53,7 @@ def fit_joint(
     variables: Sequence[Variable] | None = None,
     weights: WeightsLike = None,
     covariance: FormName = "full",
-    transform: TransformName = "normal_scores",
+    transform: TransformName = "auto",
     penalty: PenaltyChoice = "auto",
     rng: RandomSource = None,
     progress: bool | None = None,
@@ -211,7 +211,8 @@ def _report(
     )
     fraction = min(float(shares.sum()) / share, 1 - 1e-12)
     interval /= share
-    if background.settings.transform == "normal_scores":  # The scores have absorbed that noise.
+    if any(isinstance(background.transform.maps[j], NormalScores) for j in kept):
+        # The scores have absorbed that noise.
         interval = with_simulation_noise(interval, fraction, len(data), background.n_fitted)
     reference = background.mixture.marginal(kept)
     yields = np.insert(interval, 1, fraction) * len(data)
