@@ -38,6 +38,11 @@ class Bumps(NamedTuple):
         return self.variables.shape[1]
 
     @property
+    def is_uncorrelated(self) -> bool:
+        """In several variables, and fitted without correlations."""
+        return self.n_variables > 1 and np.count_nonzero(self.covariances) == self.means.size
+
+    @property
     def widths(self) -> Floats:
         return np.sqrt(self.covariances.diagonal(axis1=1, axis2=2))
 

@@ -36,10 +36,7 @@ def in_reported_variables(
     search: BumpSearch, bump: FittedBumps, labelling: Labellings
 ) -> FittedBumps:
     """Add and drop single variables of one labelling's bump, for as long as that pays."""
-    if (
-        bump.bumps.n_variables > 1
-        and np.count_nonzero(bump.bumps.covariances) == bump.bumps.n_variables
-    ):
+    if bump.bumps.is_uncorrelated:
         search = search.uncorrelated()
 
     def merits(fitted: FittedBumps) -> Floats:

@@ -23,6 +23,7 @@ class SignalModel:
 
     form: Form
     penalty: PenaltyChoice
+    allows_tail: bool = True
 
     @property
     def bump_form(self) -> Form:

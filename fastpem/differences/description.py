@@ -7,11 +7,13 @@ import numpy as np
 from fastpem.arrays import Floats, Integers
 from fastpem.blas import serial_blas
 from fastpem.differences.statistic import DifferenceTest, log_sum
-from fastpem.permutation.pool import Pool
+from fastpem.permutation.pool import Labellings, Pool
+from fastpem.signal.record import SignalFit
 from fastpem.systematics.record import Difference
 from fastpem.systematics.templates import Bank, Template
 
 _MOST_PLACES = 4
+_REMAINING = 8.0  # Pure background reaches this statistic a few times in a hundred.
 _LEAST_PULL = 3.0  # Of each place but the first.
 
 
@@ -31,6 +33,26 @@ def strongest_differences(test: DifferenceTest) -> tuple[Difference, ...]:
     return (Difference("broad", tuple(pool.events.variables[j] for j in variables), size, what),)
 
 
+def outlasts(test: DifferenceTest, signal: SignalFit, rng: np.random.Generator) -> bool:
+    """Whether the signal's variables still differ once its events are labelled at random."""
+    if not signal.components:
+        return False
+    pool, labels = test.pool, test.pool.is_data.copy()
+    data = np.flatnonzero(labels)
+    probabilities = signal.scorer(signal.proportion)(pool.events.values[data])
+    own = data[rng.random(len(data)) < probabilities]
+    labels[own] = rng.random(len(own)) < pool.chances[own]
+    # Other events make up the data's number, or a deficit would show everywhere.
+    labels |= rng.random(len(labels)) < pool.chances * (len(data) - labels.sum()) / (
+        pool.chances @ ~labels
+    )
+    merits = [
+        alternative.merits[0, np.isin(alternative.variables, signal.columns).any(axis=1)]
+        for alternative in test.alternatives(Labellings(labels[None], np.zeros(1)))
+    ]
+    return bool(log_sum(np.concatenate(merits)) > _REMAINING)
+
+
 def _strongest_places(pool: Pool, bank: Bank, variables: Integers) -> tuple[Difference, ...]:
     """The templates with the largest pulls. Each is sought away from the earlier ones."""
     is_elsewhere = ~np.isin(bank.variables, variables).all(axis=1)
@@ -44,6 +66,6 @@ def _strongest_places(pool: Pool, bank: Bank, variables: Integers) -> tuple[Diff
         shape: Floats = bank.shape(best)
         for lobe in (shape, -shape):  # A wiggle has two.
             if lobe.max() > 0.05 * np.abs(shape).max():
-                found.append(Difference.local(pool, pool.odds, variables, lobe.clip(min=0)))
+                found.append(Difference.local(pool, pool.odds, [*variables], lobe.clip(min=0)))
         residuals[np.abs(shape) > 0.02 * np.abs(shape).max()] = 0
     return tuple(found)

@@ -28,6 +28,8 @@ BACKGROUND, POOL, SIGNAL, TOYS, MORPH, THINNING, BLIND_MODEL = range(7)
 
 # A bump that the correction could imitate may change only so much when both are fitted together.
 _AMPLITUDE_WIDTH, _SHAPE_WIDTH = 1.0, 0.3
+_UNDOUBTED = 200.0  # A correction with this much evidence is not weighed against a wider signal.
+_PARAMETER_PRICE = 3.0
 
 
 def stream(seed: int, purpose: int) -> np.random.SeedSequence:
@@ -84,9 +86,28 @@ def compare(question: Question) -> Comparison:
     model, rng = question.settings.signal_model, question.rng(BLIND_MODEL)
     bump_search = prepare_search(adjusted.pool, question.modelling, model, rng, question.progress)
     found = strongest_bumps(bump_search, adjusted.pool.observed)
-    measurement = measure(adjusted, _as_terms(bump_search, found))
+    bump = _as_terms(bump_search, found)
+    measurement = measure(adjusted, bump)
     signal = fitted_signal(question, bump_search, found, measurement)
+    fit = adjusted.fit
+    evidence, corrected = fit.evidence(fit.smooth), [fit.groups[k].variables for k in fit.smooth]
+    is_shared = any(np.isin(variables, signal.columns).any() for variables in corrected)
+    if is_shared and 0 < measurement.evidence < math.inf and evidence < _UNDOUBTED:
+        # The signal's own edge or ridge may be all that the correction has followed.
+        plain = measure(adjusted.uncorrected(), bump)
+        whole = fitted_signal(question, bump_search, found, plain)
+        if _merit(whole, question) > _merit(signal, question) + evidence:
+            measurement, signal = plain, whole
     return Comparison(declared, bump_search, float(found.statistics[0]), measurement, signal)
+
+
+def _merit(signal: SignalFit, question: Question) -> float:
+    """Its deviance, less a price for its parameters."""
+    noise = 1 + len(question.data) / signal.background.n_fitted
+    merits = (
+        2 * c.log_likelihood / noise - _PARAMETER_PRICE * c.n_parameters for c in signal.candidates
+    )
+    return max(merits, default=0.0)
 
 
 def fitted_signal(

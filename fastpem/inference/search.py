@@ -10,7 +10,7 @@ import numpy as np
 from fastpem.arrays import RandomSource
 from fastpem.background.fit import Background
 from fastpem.bumps.test_statistic import BumpTest
-from fastpem.differences.description import strongest_differences
+from fastpem.differences.description import outlasts, strongest_differences
 from fastpem.differences.statistic import DifferenceTest
 from fastpem.em.expected_count import ExpectedLike, checked_expectation
 from fastpem.events.columns import Variable
@@ -19,6 +19,7 @@ from fastpem.events.samples import WeightsLike
 from fastpem.events.tables import EventsLike
 from fastpem.inference.agreement import Departure
 from fastpem.inference.comparison import (
+    SIGNAL,
     THINNING,
     TOYS,
     Comparison,
@@ -175,12 +176,13 @@ def _recorded(
     processes = {name: variation for name, variation in declared.items() if variation.is_process}
     plain = found if processes == declared else compare(replace(question, variations=processes))
     adjustments = samples.with_wild(found.bump_search.pool.partition.wild_rows)
+    is_core = found.signal.is_core or outlasts(differences, found.signal, question.rng(SIGNAL))
     return SearchResult(
         found.statistic,
         *Toys.none(),
         question.seed,
         len(samples.data),
-        replace(found.signal, adjustments=adjustments),
+        replace(found.signal, adjustments=adjustments, is_core=is_core),
         question.settings,
         plain.outcome(0.0),
         {name: found.outcome(fitted[name].pull) for name in declared if name not in processes},

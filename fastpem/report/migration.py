@@ -30,6 +30,8 @@ def _signal_fit(old: Content) -> Content:
     return {
         **old,
         "proportion": old["fraction"],
+        "is_core": False,
+        "components": [{**component, "correlation": []} for component in old["components"]],
         "background": _background(old["background"]),
         "adjustments": {
             "simulated_copies": 0,

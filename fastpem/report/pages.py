@@ -19,6 +19,7 @@ from fastpem.systematics.moves import Move
 from fastpem.systematics.record import Difference, Nuisance
 
 _MOST_DIFFERENCES = 6
+_NOTABLE_CORRELATION, _RIDGE = 0.5, 0.85
 _POOR_FIT = 0.01
 _MOST_NAMES = 12
 
@@ -87,7 +88,10 @@ def _mixture_page(fit: MixtureFit) -> Page:
 
 
 def bump_label(result: SearchResult) -> str:
-    return "largest bump" if result.p_value > NOTEWORTHY else "signal"
+    """Only evidence makes a signal. Beyond a few toys, the evidence may be strong or weak."""
+    if result.significance >= EVIDENCE or result.extrapolated_bound >= EVIDENCE:
+        return "signal"
+    return "excess" if result.is_bound and result.p_value <= NOTEWORTHY else "largest bump"
 
 
 def _verdict(result: SearchResult) -> str:
@@ -103,8 +107,10 @@ def _verdict(result: SearchResult) -> str:
     if result.p_value > NOTEWORTHY:
         finding = "Too few toys to tell" if result.is_bound else "No significant excess"
         verdict = f"{finding}. {verdict}"
-    elif n_toys:
+    elif result.is_bound or result.significance >= EVIDENCE:
         verdict = f"Excess with {verdict}"
+    elif n_toys:
+        verdict = f"Mild excess, short of evidence. {verdict}"
     return verdict
 
 
@@ -132,7 +138,9 @@ def _agreement_rows(result: SearchResult) -> list[Row]:
     agreement, correction = result.agreement, result.correction
     rows = []
     if not math.isnan(p := agreement.p_value):
-        verdict = "DO NOT follow" if p <= NOTEWORTHY else "are compatible with"
+        is_evident = agreement.is_bound or agreement.significance >= EVIDENCE
+        verdict = "DO NOT follow" if is_evident else "are in mild tension with"
+        verdict = verdict if p <= NOTEWORTHY else "are compatible with"
         given = "within its uncertainties" if result.nuisances else "as given"
         p_text = f"p {'<=' if agreement.is_bound else '='} {p:.2g}"
         verdict = f"the data {verdict} the simulation {given}"
@@ -245,15 +253,41 @@ def _signal_rows(signal: SignalFit, label: str) -> list[Row]:
     low, high = signal.n_signal_interval
     n_signal, low_text, high_text = _rounded((signal.n_signal, low, high), max((high - low) / 2, 1))
     share = f"{_percent(signal.fraction)} of the data"
-    rows = [(label, f"{n_signal} events (68%: {low_text} to {high_text}), {share}")]
+    core = ". That is its core, and more may lie around it" * signal.is_core
+    rows = [(label, f"{n_signal} events (68%: {low_text} to {high_text}), {share}{core}")]
     ranked = [name for name in signal.variable_ranking if name in signal.selected_variables]
     for number, component in enumerate(signal.components, 1):
         if len(signal.components) > 1:
             rows.append((f"component {number}", f"{component.n_signal:,.0f} events"))
-        rows += [
-            (f"  {shown_name(name)}", _shape(component, name)) for name in ranked[:_MOST_NAMES]
-        ]
+        rows += _component_rows(component, ranked[:_MOST_NAMES])
     return [*rows, ("fit", _convergence(signal.converged, signal.n_iter))]
+
+
+def _component_rows(component: Component, names: Sequence[Variable]) -> list[Row]:
+    """A ridge is narrow across, though it may be as wide as the background in each variable."""
+    error = 1 / math.sqrt(max(component.n_signal, 1))
+    strong = [
+        (pair, value)
+        for pair, value in component.correlation.items()
+        if abs(value) > math.tanh(max(3 * error, math.atanh(_NOTABLE_CORRELATION)))
+    ]
+    strong.sort(key=lambda item: -abs(item[1]))
+    on_ridge = {name for pair, value in strong if abs(value) > _RIDGE for name in pair}
+    rows = [
+        (
+            f"  {shown_name(name)}",
+            _shape(component, name, "reach along the ridge" if name in on_ridge else "width"),
+        )
+        for name in names
+    ]
+    for (first, second), value in strong[:_MOST_DIFFERENCES]:
+        across = component.width[second] * math.sqrt(max(1 - value**2, 0))
+        text = f"correlation {value:+.{2 + (abs(value) > 0.985)}f}"
+        if abs(value) > _RIDGE:
+            where = f"in {shown_name(second)} at fixed {shown_name(first)}"
+            text += f": a ridge of width {_rounded([across], across)[0]} {where}"
+        rows.append((f"  {shown_name(first)} with {shown_name(second)}", text))
+    return rows
 
 
 def _background_rows(background: Background) -> list[Row]:
@@ -278,9 +312,11 @@ def _background_rows(background: Background) -> list[Row]:
     return rows
 
 
-def _shape(component: Component | Difference, name: Variable) -> str:
-    width = component.width[name]
-    return "at {}, width {}".format(*_rounded((component.location[name], width), width))
+def _shape(component: Component | Difference, name: Variable, word: str = "width") -> str:
+    location, width = _rounded(
+        (component.location[name], component.width[name]), component.width[name]
+    )
+    return f"at {location}, {word} {width}"
 
 
 def _rounded(values: Iterable[float], uncertainty: float) -> list[str]:

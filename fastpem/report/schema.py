@@ -40,6 +40,9 @@ class Codec(NamedTuple):
     record: type = object
 
 
+_NAME = Codec(encode_name, decode_name)
+
+
 def _record(kind: type, /, **fields: Codec) -> Codec:
     return Codec(
         lambda record: {name: c.encode(getattr(record, name)) for name, c in fields.items()},
@@ -59,11 +62,11 @@ def _optional(item: Codec) -> Codec:
     )
 
 
-def _by_name(item: Codec) -> Codec:
+def _by_name(item: Codec, key: Codec = _NAME) -> Codec:
     """As pairs, since the order counts and a name may be a position."""
     return Codec(
-        lambda named: [[_NAME.encode(name), item.encode(value)] for name, value in named.items()],
-        lambda saved: {_NAME.decode(name): item.decode(value) for name, value in saved},
+        lambda named: [[key.encode(name), item.encode(value)] for name, value in named.items()],
+        lambda saved: {key.decode(name): item.decode(value) for name, value in saved},
     )
 
 
@@ -110,7 +113,7 @@ def _without_events(background: Background) -> Background:
 
 
 _NUMBER, _COUNT, _FLAG = Codec(_spelled, float), Codec(int, int), Codec(bool, bool)
-_TEXT, _NAME = Codec(str, str), Codec(encode_name, decode_name)
+_TEXT = Codec(str, str)
 _NAMES = _many(_NAME)
 _ARRAY = Codec(_spelled_array, lambda saved: np.array(saved, dtype=float))
 _PACKED = Codec(_packed, _unpacked)
@@ -187,10 +190,17 @@ _SIGNAL_FIT = _record(
     SignalFit,
     fraction=_NUMBER,
     proportion=_NUMBER,
+    is_core=_FLAG,
     n_signal=_NUMBER,
     n_signal_interval=_many(_NUMBER),
     components=_many(
-        _record(Component, n_signal=_NUMBER, location=_by_name(_NUMBER), width=_by_name(_NUMBER))
+        _record(
+            Component,
+            n_signal=_NUMBER,
+            location=_by_name(_NUMBER),
+            width=_by_name(_NUMBER),
+            correlation=_by_name(_NUMBER, _NAMES),
+        )
     ),
     selected_variables=_NAMES,
     variable_ranking=_by_name(_NUMBER),

@@ -1,7 +1,5 @@
 """`fit_signal`: which excesses there are, in which variables, and how large."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -10,27 +8,28 @@ import numpy as np
 
 from fastpem.arrays import Floats, Integers, RandomSource
 from fastpem.background.fit import Background, density_in, learn_background
-from fastpem.bumps.batches import Bumps
-from fastpem.bumps.growth import in_reported_variables
 from fastpem.bumps.look_elsewhere import choice_cost
 from fastpem.bumps.preparation import BumpSearch, SignalModel, prepare_search
 from fastpem.bumps.test_statistic import Findings, strongest_bumps
 from fastpem.em.expected_count import UNKNOWN_RATE, Rate
 from fastpem.events.matching.reconcile import Reconciled, reconcile
 from fastpem.events.tables import EventsLike
-from fastpem.kernels.em import passes
-from fastpem.kernels.layout import Events
 from fastpem.mixture.choose_count import ComponentChoice, component_counts
-from fastpem.mixture.problem import NO_PENALTY, Candidate
-from fastpem.model.forms import FormName, form_named
+from fastpem.mixture.problem import NO_PENALTY
+from fastpem.model.forms import FULL, FormName, form_named
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty, PenaltyChoice, check_penalty
 from fastpem.permutation.pool import pool_events
 from fastpem.progress import progress_bar
+from fastpem.signal.excesses import excesses, signal_probability
 from fastpem.signal.fixed_background import FrozenFit
 from fastpem.signal.record import SignalFit, no_signal, summarise
 
-_MOST_FOUND = 8  # Components, unless more are asked for.
+_MOST_FOUND = 12  # Components, unless more are asked for.
+_MOST_TAIL_VARIABLES = 2  # In more, a tail could follow an error of the background's model.
+_TAIL_STATISTIC = 5.0  # A weaker bump is not worth the time.
+_MOST_GROWTH = 4.0  # A further component that grows by more has become a second background.
+_PARAMETER_PRICE = 2.0  # In deviance. BIC's price would leave most tails out of the yield.
 
 
 def fit_signal(
@@ -54,7 +53,8 @@ def fit_signal(
     background : Background
         From `fit_background`.
     n_components : int or sequence of int, optional
-        The number of Gaussians, or several numbers to choose from. By default BIC chooses.
+        The number of Gaussians, or several for BIC to choose from. By default the signal
+        takes as many as it needs, or a tail.
     covariance, penalty, rng, progress
         As in `search`.
 
@@ -109,11 +109,15 @@ def fit_excesses(
     rng: np.random.Generator,
     progress: bool | None,
 ) -> SignalFit:
-    """Add excesses as components, from the one that was `found` on. BIC chooses their number."""
+    """Add excesses as components, from the one that was `found` on.
+
+    Without `counts`, the signal takes all that are clear, and a lone one may get a tail.
+    """
     scores = background.transform.forward(data, rng)
     form, strengths = search.signal_model.form, search.signal_model.strengths
-    fits: list[tuple[Candidate, FrozenFit]] = []
+    fits: list[FrozenFit] = []
     columns, memberships = np.empty(0, dtype=np.intp), np.empty((len(data), 0))
+    is_hinted = False
     with progress_bar(progress, "Fitting the signal", "passes") as bar:
 
         @cache
@@ -124,56 +128,68 @@ def fit_excesses(
             model = reference(tuple(columns))
             return FrozenFit.of(scores, model, columns, memberships, form, strengths, rate)
 
-        for bump, is_clear in islice(_excesses(search, found, rng), max(counts or [_MOST_FOUND])):
-            if fits and counts is None and not is_clear:
+        for excess in islice(excesses(search, found, rng), max(counts or [_MOST_FOUND])):
+            is_hinted = excess.is_hinted
+            if fits and counts is None and not excess.is_clear:
                 break
-            columns = np.union1d(columns, bump.variables[0])
-            new = _signal_probability(search, bump, data) * (1 - memberships.sum(axis=1))
+            columns = np.union1d(columns, excess.bump.variables[0])
+            new = signal_probability(search, excess.bump, data) * (1 - memberships.sum(axis=1))
             memberships = np.column_stack([memberships, new.clip(min=0)])
             fit = fit_in(columns, memberships, strengths)
-            memberships = fit.memberships
+            if not fits and (wider := _with_dropped_variables(columns, found)) is not None:
+                rival = fit_in(
+                    wider, signal_probability(search, found.best[0].bumps, data)[:, None], strengths
+                )
+                fit = min(fit, rival, key=lambda own: own.candidate(strengths, 0).order)
+            n_before = memberships[:, :-1].sum() + _MOST_GROWTH * new.sum()
+            columns, memberships = fit.events.columns, fit.memberships
+            if fits and counts is None and memberships.sum() > n_before:
+                is_hinted = True
+                break
             if strengths:  # The yield comes from a refit without shrinkage.
                 kept = np.setdiff1d(columns, fit.shrunk_to_background())
                 if not len(kept):
                     break
                 fit = fit_in(kept, memberships, NO_PENALTY)
-            surcharge = choice_cost(search.n_variables, len(fit.events.columns))
-            fits.append((fit.candidate(strengths, surcharge), fit))
+            fits.append(fit)
     if not fits:
         return no_signal(background)
-    fits = [pair for pair in fits if counts is None or pair[0].n_components in counts] or fits[-1:]
-    _, best = min(fits, key=lambda pair: pair[0].order)
-    estimate = best.estimate(background.n_fitted)
-    return summarise(estimate, tuple(pair[0] for pair in fits), background, data, scores)
+    fits = [fit for fit in fits if counts is None or fit.n_components in counts] or fits[-1:]
+    if counts is None and _may_have_tail(search.signal_model, found, fits[0]):
+        fits.append(fits[0].with_tail())
+    costs = [choice_cost(search.n_variables, len(fit.events.columns)) for fit in fits]
+    candidates = tuple(
+        fit.candidate(strengths, cost) for fit, cost in zip(fits, costs, strict=True)
+    )
+    # The noise of the simulation inflates what a model seems to gain.
+    price = _PARAMETER_PRICE * (1 + len(data) / background.n_fitted)
+    keys = [
+        c.order
+        if counts
+        else (c.collapsed, price * c.n_parameters - 2 * c.log_likelihood + c.surcharge)
+        for c in candidates
+    ]
+    best = fits[keys.index(min(keys))]
+    signal = summarise(best.estimate(background.n_fitted), candidates, background, data, scores)
+    has_no_tail_tried = len(best.events.columns) > _MOST_TAIL_VARIABLES
+    return replace(signal, is_core=has_no_tail_tried or (is_hinted and not best.has_tail))
 
 
-def _excesses(
-    search: BumpSearch, found: Findings, rng: np.random.Generator
-) -> Iterator[tuple[Bumps, bool]]:
-    """The bump that was `found`, then the strongest without that one's events, and so on.
+def _with_dropped_variables(columns: Integers, found: Findings) -> Integers | None:
+    """All variables of an uncorrelated bump, if its report has dropped some.
 
-    A bump is clear if it pays BIC's price against the simulated events themselves. The mixture's
-    own BIC would also buy components for what the background model got wrong.
+    Once a signal stands clear of the simulated events, the labels gain nothing from further
+    variables. Its yield still does, where those part it from the flanks of a cluster.
     """
-    pool, form = search.pool, search.signal_model.form
-    labelling = pool.observed
-    while found.best:
-        fitted = in_reported_variables(search, found.best[0], labelling)
-        d = fitted.bumps.n_variables
-        price = (form.n_parameters(1, d) + 1) * math.log(pool.n_data)
-        yield fitted.bumps, bool(fitted.deviances[0] > price + choice_cost(search.n_variables, d))
-        labels = labelling.labels.copy()
-        probabilities = _signal_probability(search, fitted.bumps, pool.events.values[labels[0]])
-        labels[labelling.labels] = rng.random(len(probabilities)) >= probabilities
-        if not labels.any():
-            return
-        labelling = replace(labelling, labels=labels)
-        found = strongest_bumps(search, labelling)
+    bump = found.best[0].bumps
+    wider = np.union1d(columns, bump.variables[0])
+    return wider if bump.is_uncorrelated and len(wider) > len(columns) else None
 
 
-def _signal_probability(search: BumpSearch, bump: Bumps, values: Floats) -> Floats:
-    """The probability that each of some events belongs to a lone bump."""
-    columns, model = bump.variables[0], search.blind_model
-    events = Events.plain(model.transform.on_columns(columns).forward(values[:, columns]))
-    log_model = passes.log_density(events, model.mixture.marginals(bump.variables))
-    return passes.responsibilities(events._replace(log_background=log_model), bump.parameters)[:, 0]
+def _may_have_tail(model: SignalModel, found: Findings, fit: FrozenFit) -> bool:
+    is_free = model.allows_tail and model.form is FULL and not model.strengths
+    return (
+        is_free
+        and len(fit.events.columns) <= _MOST_TAIL_VARIABLES
+        and found.statistics[0] > _TAIL_STATISTIC
+    )

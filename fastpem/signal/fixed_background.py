@@ -19,8 +19,9 @@ from fastpem.model.forms import FULL, Form
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty
 from fastpem.model.structure import Structure
-from fastpem.signal.interval import share_interval, with_simulation_noise
+from fastpem.signal.interval import profile_interval, share_interval, with_simulation_noise
 from fastpem.signal.record import Estimate
+from fastpem.signal.tail import TailFit
 
 _NARROWEST = 1e-4
 
@@ -35,6 +36,7 @@ class FrozenFit:
     floor: Floor
     rate: Rate
     solution: Solutions
+    tail: TailFit | None = None
 
     @classmethod
     def of(
@@ -56,6 +58,23 @@ class FrozenFit:
         solution = run_em(_likelihood(events, rate), constraint, start, Stopping())
         return cls(events, reference, form, floor, rate, solution)
 
+    def with_tail(self) -> FrozenFit:
+        """The same lone component, with an exponential tail."""
+        tail = TailFit.of(_likelihood(self.events, self.rate), self.solution.parameters)
+        peak = np.array([tail.log_likelihood])
+        solution = self.solution._replace(
+            parameters=tail.parameters, log_likelihood=peak, objective=peak
+        )
+        return replace(self, solution=solution, tail=tail)
+
+    @property
+    def has_tail(self) -> bool:
+        return self.tail is not None
+
+    @property
+    def n_components(self) -> int:
+        return 1 if self.has_tail else self.solution.parameters.means.shape[1]
+
     @property
     def memberships(self) -> Floats:
         return passes.responsibilities(self.events, self.solution.parameters)
@@ -69,11 +88,12 @@ class FrozenFit:
 
     def candidate(self, strengths: Penalty, surcharge: float) -> Candidate:
         """Its log-likelihood is relative to the background's alone."""
-        _, n_components, d = self.solution.parameters.means.shape
-        n_parameters = self.form.n_parameters(n_components, d) + 1
+        n_components, d = self.n_components, len(self.events.columns)
+        n_parameters = self.form.n_parameters(n_components, d) + 1 + d * self.has_tail
         gain = float(self.solution.objective[0] - self.events.log_background.sum())
         bic = n_parameters * math.log(len(self.events.values)) - 2 * gain
-        empty = bool(self.solution.parameters.proportions.min() * len(self.events.values) < 1)
+        shares = self.solution.parameters.proportions.reshape(n_components, -1).sum(axis=1)
+        empty = bool(shares.min() * len(self.events.values) < 1)
         return Candidate(n_components, strengths, d, n_parameters, gain, bic, surcharge, empty)
 
     def estimate(self, n_simulated: float) -> Estimate:
@@ -81,7 +101,10 @@ class FrozenFit:
         fit, n_events = self.solution.parameters, len(self.events.values)
         fraction = min(float(fit.proportions.sum()), 1 - 1e-12)
         likelihood = _likelihood(self.events, self.rate)
-        interval = share_interval(likelihood, self.floor, fit, 0, 1 / n_events)
+        if self.tail:
+            interval = profile_interval(self.tail.falls, fraction, 1 / n_events)
+        else:
+            interval = share_interval(likelihood, self.floor, fit, 0, 1 / n_events)
         low, high = with_simulation_noise(interval, fraction, n_events, n_simulated)
         return Estimate(
             self.events.columns,
@@ -91,6 +114,7 @@ class FrozenFit:
             np.array([share * self.rate.total(share, n_events) for share in (low, fraction, high)]),
             int(self.solution.n_passes[0]),
             bool(self.solution.converged[0]),
+            self.has_tail,
         )
 
 

@@ -1,5 +1,6 @@
 """The profile-likelihood interval of the signal's share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,22 +45,32 @@ def share_interval(
     one_event: float,
     largest: float = 1.0,
 ) -> Floats:
-    """The shares at which the log-likelihood, with all else refitted, has fallen by 1/2.
-
-    The signal is the components of `best` from `first` on. `one_event` is the share of one event.
-    """
+    """The signal is the components of `best` from `first` on, and EM refits all else."""
     both = np.arange(2)
-    share = float(best.proportions[0, first:].sum())
     peak = likelihood.value(best, both[:1])[0]
+
+    def falls(shares: Floats) -> Floats:
+        fixed = _FixedShare(constraint, first, shares)
+        solutions = run_em(likelihood, fixed, fixed.impose(best.take([0, 0]), both), Stopping(200))
+        return np.asarray(peak - solutions.log_likelihood)
+
+    return profile_interval(falls, float(best.proportions[0, first:].sum()), one_event, largest)
+
+
+def profile_interval(
+    falls: Callable[[Floats], Floats], share: float, one_event: float, largest: float = 1.0
+) -> Floats:
+    """The shares at which the profile log-likelihood `falls` by 1/2 from its peak at `share`.
+
+    `one_event` is the share of one event.
+    """
     room = np.array([-share * (1 - 1e-6), largest * (1 - 1e-9) - share])
     steps = np.array([-1.5, 1.5]) * np.sqrt(share * one_event)
     # Each side's (step, root of twice the fall) short of 1 and past it. The root is nearly linear.
     inner, outer = np.zeros((2, 2)), np.full((2, 2), np.nan)
     for _ in range(_REFINEMENTS):
         steps = np.clip(steps, *room)
-        fixed = _FixedShare(constraint, first, share + steps)
-        solutions = run_em(likelihood, fixed, fixed.impose(best.take([0, 0]), both), Stopping(200))
-        roots = np.sqrt(2 * np.clip(peak - solutions.log_likelihood, 1e-6, 1e6))
+        roots = np.sqrt(2 * np.clip(falls(share + steps), 1e-6, 1e6))
         inner = np.where(roots < 1, (steps, roots), inner)
         outer = np.where(roots < 1, outer, (steps, roots))
         between = inner[0] + (outer[0] - inner[0]) * (1 - inner[1]) / (outer[1] - inner[1])

@@ -95,7 +95,7 @@ def fit_joint(
             background,
             samples,
             n_signal_components,
-            SignalModel(settings.form, "auto"),
+            SignalModel(settings.form, "auto", allows_tail=False),
             generator,
             False,
         )

@@ -1,8 +1,9 @@
 """The record of a fitted signal, in the user's units."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ class Component:
     n_signal: float
     location: dict[Variable, float]
     width: dict[Variable, float]
+    # Of the transformed variables, for each pair of the selected ones.
+    correlation: dict[tuple[Variable, Variable], float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +51,7 @@ class SignalFit(Printable):
     reference: Mixture | None
     background: Background
     adjustments: Adjustments = field(default_factory=Adjustments)
+    is_core: bool = False  # More signal may lie around it, which the yield leaves out.
 
     def log_ratio(self, events: EventsLike) -> Floats:
         """ln(signal density / background density) of each event: (n,)."""
@@ -98,6 +102,7 @@ class Estimate(NamedTuple):
     yields: Floats  # In events: the interval's low end, the estimate and the high end.
     n_passes: int
     converged: bool
+    has_tail: bool = False  # Then all its Gaussians make up one component.
 
 
 def no_signal(background: Background) -> SignalFit:
@@ -120,9 +125,21 @@ def summarise(
     probabilities = expit(_log_ratio(signal, model, scores) + logit(estimate.fraction))
     memberships = signal.responsibilities(scores) * probabilities[:, None]
     low, n_signal, high = map(float, estimate.yields)
+    selected = tuple(names[column] for column in estimate.columns)
+    parts = [slice(None)] if estimate.has_tail else [[k] for k in np.argsort(-signal.proportions)]
     components = tuple(
-        component_of(n_signal * signal.proportions[k], names, data, memberships[:, k])
-        for k in np.argsort(-signal.proportions)
+        replace(
+            component_of(
+                n_signal * signal.proportions[own].sum(),
+                names,
+                data,
+                memberships[:, own].sum(axis=1),
+            ),
+            correlation=_correlations(
+                selected, signal.proportions[own], signal.means[own], signal.covariances[own]
+            ),
+        )
+        for own in parts
     )
     worth = np.zeros(len(names))
     worth[estimate.columns] = _worth_of_variables(signal, model, estimate.fraction, scores)
@@ -132,7 +149,7 @@ def summarise(
         n_signal,
         (low, high),
         components,
-        tuple(names[column] for column in estimate.columns),
+        selected,
         {names[column]: float(worth[column]) for column in np.argsort(-worth, kind="stable")},
         candidates,
         estimate.n_passes,
@@ -161,6 +178,18 @@ def component_of(
         low, median, high = np.interp(ndtr([-1, 0, 1]), levels, values[order])
         location[name], width[name] = float(median), float(high - low) / 2
     return Component(float(n_signal), location, width)
+
+
+def _correlations(
+    names: tuple[Variable, ...], shares: Floats, means: Floats, covariances: Floats
+) -> dict[tuple[Variable, Variable], float]:
+    """Of some Gaussians together."""
+    offsets = means - np.average(means, 0, shares)
+    total = np.average(covariances + offsets[:, None] * offsets[..., None], 0, shares)
+    return {
+        (names[i], names[j]): float(total[i, j] / np.sqrt(total[i, i] * total[j, j]))
+        for i, j in combinations(range(len(names)), 2)
+    }
 
 
 def _worth_of_variables(signal: Mixture, model: Mixture, fraction: float, scores: Floats) -> Floats:

@@ -87,6 +87,12 @@ class Adjusted:
             return own.widened(rate_freedom(own.widened(self.rate_variance(fit)), n_background))
         return Rate(expected, n_counted)
 
+    def uncorrected(self) -> Adjusted:
+        """With the dips, but without the smooth terms."""
+        fit = self.fit
+        kept = [group for k, group in enumerate(fit.groups) if k not in fit.smooth]
+        return replace(self, fit=fit_labels(fit.pool, fit.grid, kept))
+
     def rate_variance(self, fit: LabelFit) -> float:
         own = self.variations
         return float(self.rate_slopes @ fit.covariance[own, own] @ self.rate_slopes)

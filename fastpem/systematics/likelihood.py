@@ -62,8 +62,13 @@ class LabelFit:
 
     @cached_property
     def correction(self) -> list[int]:
-        """The groups that make up the smooth correction."""
+        """The groups that make up the correction."""
         return [k for k, g in enumerate(self.groups) if g.kind not in (VARIATION, BLEND, PEAK)]
+
+    @cached_property
+    def smooth(self) -> list[int]:
+        """Those of them that are not dips."""
+        return [k for k in self.correction if self.groups[k].kind is not DIP]
 
     def evidence(self, groups: Sequence[int]) -> float:
         """Twice the log Bayes factor of these groups beside all others, by Savage and Dickey."""

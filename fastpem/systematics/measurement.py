@@ -143,8 +143,7 @@ def _correction(adjusted: Adjusted, fit: LabelFit) -> Correction:
 
 def _broad_differences(adjusted: Adjusted, fit: LabelFit) -> list[Difference]:
     """For each variable and pair, the rms relative change that the correction makes there."""
-    grid, morpher = fit.grid, adjusted.samples.morpher
-    own = [k for k in fit.correction if fit.groups[k].kind is not DIP]
+    grid, morpher, own = fit.grid, adjusted.samples.morpher, fit.smooth
     logs: dict[tuple[int, ...], Floats] = {}
     for variables in dict.fromkeys(fit.groups[k].variables for k in own):
         groups = [k for k in own if fit.groups[k].variables == variables]

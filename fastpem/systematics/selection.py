@@ -101,7 +101,7 @@ def _promising(
 
     # A variable in which nothing differs, broadly or locally, needs no calibration.
     peaks, dips = strongest_spots(fit, candidates.peaks)
-    doubts = np.maximum(*([spot.gain for spot in own] for own in (peaks, dips)))
+    doubts = np.max([[spot.gain for spot in own] for own in (peaks, dips)], axis=0)
     doubts += 2 * _SLACK - price(PEAK, 1, p)
     for (_, variables), merit in merits.items():
         doubts[variables[0]] = max(doubts[variables[0]], merit * (len(variables) == 1))

@@ -35,7 +35,7 @@ class Profile(NamedTuple):
     def spaced(cls, shape: Literal["peak", "wiggle"], width: float, step: float) -> Profile:
         """With the centres `step` widths apart."""
         n_steps = int((REACH - 0.25) / (step * width))
-        return cls(shape, step * width * np.arange(-n_steps, n_steps + 1), width)
+        return cls(shape, step * width * np.arange(-n_steps, n_steps + 1, dtype=np.float64), width)
 
     def only(self, index: int) -> Profile:
         return self._replace(centres=self.centres[[index]])

@@ -16,7 +16,7 @@ from fastpem.report.figures.samples import Samples
 from fastpem.systematics.declared.processes import SimulationLike
 
 _MOST_DISTRIBUTIONS = 4
-_LEADING_ROWS = ("extrapolation", "signal", "largest bump", "agreement")
+_LEADING_ROWS = ("extrapolation", "signal", "excess", "largest bump", "agreement")
 
 
 def summary(
