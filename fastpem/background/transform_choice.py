@@ -34,15 +34,19 @@ def partly_linear(scores: Transform, sample: Sample, few: Events) -> Transform |
 
     It is None unless there are two of those. `few` is a subsample of the `sample`.
     """
-    linear = standardised(sample)
-    low, high = linear.forward(np.array([sample.values.min(axis=0), sample.values.max(axis=0)]))
-    is_chosen = _has_gaussian_tails(scores) & (np.maximum(-low, high) < _FARTHEST)
-    if is_chosen.sum() > 1 and sample.effective_size >= _FEWEST_EVENTS:
-        is_chosen &= structured_variables(few._replace(values=scores.forward(few.values)))
-        if is_chosen.sum() > 1:
-            both = zip(scores.maps, linear.maps, strict=True)
-            return Transform(tuple(maps[int(c)] for maps, c in zip(both, is_chosen, strict=True)))
-    return None
+    is_smooth = _has_gaussian_tails(scores)
+    if is_smooth.sum() < 2 or sample.effective_size < _FEWEST_EVENTS:
+        return None
+    is_dependent = structured_variables(few._replace(values=scores.forward(few.values)))
+    maps, weights = list(scores.maps), np.abs(sample.all_weights)
+    for j in np.flatnonzero(is_smooth & is_dependent):
+        values = sample.values[:, j]
+        mean = np.average(values, weights=weights)
+        deviation = np.sqrt(np.average((values - mean) ** 2, weights=weights))
+        if np.abs(values - mean).max() < _FARTHEST * deviation:
+            maps[j] = Standardization(float(mean), float(deviation))
+    n_linear = sum(isinstance(own, Standardization) for own in maps)
+    return Transform(tuple(maps)) if n_linear > 1 else None
 
 
 def _has_gaussian_tails(scores: Transform) -> Flags:

@@ -29,7 +29,7 @@ BACKGROUND, POOL, SIGNAL, TOYS, MORPH, THINNING, BLIND_MODEL = range(7)
 # A bump that the correction could imitate may change only so much when both are fitted together.
 _AMPLITUDE_WIDTH, _SHAPE_WIDTH = 1.0, 0.3
 _UNDOUBTED = 200.0  # A correction with this much evidence is not weighed against a wider signal.
-_PARAMETER_PRICE = 3.0
+_PARAMETER_PRICE = 3.0  # In deviance, as for the variables of a bump.
 
 
 def stream(seed: int, purpose: int) -> np.random.SeedSequence:

@@ -74,6 +74,7 @@ def _count(
     counts.fill(0.0)
     (a, b), (c, d) = views.axes[view]
     n_rows, n_columns = np.int32(views.n_rows), np.int32(views.n_columns)
+    zero, last_row, last_column = np.int32(0), np.int32(n_rows - 1), np.int32(n_columns - 1)
     middle_row, middle_column = np.float32(n_rows / 2), np.float32(n_columns / 2)
     for start in range(own.start, own.stop, _EVENTS_AT_ONCE):
         some = slice(start, min(start + _EVENTS_AT_ONCE, own.stop))
@@ -81,7 +82,7 @@ def _count(
         for event in range(len(x)):
             row = np.int32(a * x[event] + b * y[event] + middle_row)
             column = np.int32(c * x[event] + d * y[event] + middle_column)
-            row, column = min(max(row, 0), n_rows - 1), min(max(column, 0), n_columns - 1)
+            row, column = min(max(row, zero), last_row), min(max(column, zero), last_column)
             places[event] = row * n_columns + column
         for event in range(len(x)):
             counts[np.uintp(places[event])] += weights[start + event] if len(weights) else 1.0

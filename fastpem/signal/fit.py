@@ -62,7 +62,7 @@ def fit_signal(
     --------
     >>> import fastpem
     >>> simulation, data, _ = fastpem.datasets.poster_anomaly(rng=0)
-    >>> signal = fastpem.fit_signal(data, fastpem.fit_background(simulation, rng=0), rng=0)
+    >>> signal = fastpem.fit_signal(data, fastpem.fit_background(simulation, rng=0), 1, rng=0)
     >>> round(signal.fraction, 2)
     0.05
     """
@@ -116,8 +116,8 @@ def fit_excesses(
     scores = background.transform.forward(data, rng)
     form, strengths = search.signal_model.form, search.signal_model.strengths
     fits: list[FrozenFit] = []
-    columns, memberships = np.empty(0, dtype=np.intp), np.empty((len(data), 0))
-    is_hinted = False
+    columns: Integers = np.empty(0, dtype=np.intp)
+    memberships, is_hinted = np.empty((len(data), 0)), False
     with progress_bar(progress, "Fitting the signal", "passes") as bar:
 
         @cache

@@ -23,10 +23,11 @@ from fastpem.systematics.declared.morphing import Morph, Morpher
 from fastpem.systematics.likelihood import LabelFit, fit_labels
 from fastpem.systematics.moves import Move, moved, moves_of
 from fastpem.systematics.record import Correction
-from fastpem.systematics.selection import completed, with_chosen_terms
+from fastpem.systematics.selection import completed, with_chosen_terms, with_dips
 from fastpem.systematics.tangents import tangent
 from fastpem.systematics.terms import (
     BLEND,
+    PEAK,
     SMOOTH_KINDS,
     TREND,
     VARIATION,
@@ -160,7 +161,8 @@ def recorrected(pool: Pool, simulation: Sample, earlier: Correction) -> Pool:
         for kind, variables, width in earlier.terms
         if kind in kinds
     ]
-    fit = with_chosen_terms(fit_labels(pool, candidates.grid, groups), candidates, simulation)
+    given = fit_labels(pool, candidates.grid, groups)
+    fit = with_dips(given, with_chosen_terms(given, candidates, simulation), candidates, simulation)
     rate = pool.rate.widened(rate_freedom(pool.rate, pool.n_observed))
     return corrected_pool(completed(fit, candidates), rate)
 
@@ -171,9 +173,16 @@ def _iterated(adjusted: Adjusted) -> Adjusted:
         if adjusted.point.amounts is not None:
             fit = with_chosen_terms(fit, adjusted.candidates, adjusted.simulation)
         point = _next_point(adjusted, _within_bounds(adjusted, fit))
+        if point and n_rounds == 1 and any(group.step for group in fit.groups):
+            # A dead region asks for moves too, but with its dip it leaves no peak and needs none.
+            dipped = with_dips(adjusted.fit, fit, adjusted.candidates, adjusted.simulation)
+            if not any(group.step or group.kind is PEAK for group in dipped.groups):
+                point = _next_point(adjusted, _within_bounds(adjusted, dipped))
         if point is None or n_rounds == _MOST_ROUNDS:
             break
         adjusted = _linearised(adjusted.samples, point)
+    if adjusted.point.amounts is not None:
+        fit = with_dips(adjusted.fit, fit, adjusted.candidates, adjusted.simulation)
     return replace(adjusted, fit=_within_bounds(adjusted, completed(fit, adjusted.candidates)))
 
 

@@ -70,6 +70,14 @@ class LabelFit:
         """Those of them that are not dips."""
         return [k for k in self.correction if self.groups[k].kind is not DIP]
 
+    @property
+    def marginal(self) -> float:
+        """Twice the log of the marginal likelihood by Laplace's method."""
+        log_likelihood = self.log_odds @ self.pool.is_data - _softplus(self.log_odds).sum()
+        narrowing = np.linalg.slogdet(self.curvature / self.precisions)[1]
+        pulls = self.coefficients - [0, *(g.centre for g in self.groups for _ in g.surfaces)]
+        return float(2 * log_likelihood - self.precisions @ pulls**2 - narrowing)
+
     def evidence(self, groups: Sequence[int]) -> float:
         """Twice the log Bayes factor of these groups beside all others, by Savage and Dickey."""
         if not len(groups):

@@ -16,7 +16,7 @@ from fastpem.systematics.cells import N_CELLS, Grid, Surface, cells_of
 from fastpem.systematics.likelihood import Bump, LabelFit, fit_labels
 from fastpem.systematics.moves import moved
 from fastpem.systematics.record import Correction, Difference, Nuisance, Term
-from fastpem.systematics.selection import with_chosen_terms
+from fastpem.systematics.selection import with_dips
 from fastpem.systematics.tangents import batch_histograms, relative_change
 from fastpem.systematics.terms import CORRELATION, DIP
 
@@ -53,7 +53,7 @@ def measure(adjusted: Adjusted, bump: Bump | None) -> Measurement:
     # A trusted simulation is not corrected, but its dips are still worth knowing.
     is_trusted = adjusted.point.amounts is None
     dipped = (
-        with_chosen_terms(adjusted.fit, adjusted.candidates, adjusted.simulation)
+        with_dips(adjusted.fit, adjusted.fit, adjusted.candidates, adjusted.simulation)
         if is_trusted
         else fit
     )

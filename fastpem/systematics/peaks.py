@@ -10,6 +10,7 @@ from fastpem.systematics.likelihood import LabelFit
 from fastpem.systematics.templates import Bank, Template
 from fastpem.systematics.terms import DIP, PEAK, Group, Kind, evidence
 
+_WIDEST_DIP = 0.25  # As a share of the simulation.
 _NO_CUT = 0.7  # A side of a box that keeps this share of the events is left out.
 
 
@@ -70,6 +71,12 @@ def sharpened(dip: Spot, fit: LabelFit) -> Group:
     kept = [int(np.argmin(shares))] if max(shares) > _NO_CUT else range(len(tables))
     variables = tuple(dip.variables[side] for side in kept)
     return Group(DIP, variables, [_product(variables, [tables[side] for side in kept])])
+
+
+def is_local(dip: Group, fit: LabelFit) -> bool:
+    """Beside a very large signal, all the background would look like one dip."""
+    depths = dip.surfaces[0].at(fit.grid.cells)
+    return bool(np.average(depths, weights=fit.pool.odds * ~fit.pool.is_data) < _WIDEST_DIP)
 
 
 def _sums_around(counts: Floats, centre: int) -> Floats:

@@ -8,7 +8,7 @@ from fastpem.arrays import Floats
 from fastpem.events.samples import Sample
 from fastpem.systematics.calibration import calibration_groups
 from fastpem.systematics.likelihood import LabelFit, fit_labels, worth_adding
-from fastpem.systematics.peaks import sharpened, strongest_spots
+from fastpem.systematics.peaks import is_local, sharpened, strongest_spots
 from fastpem.systematics.terms import (
     CORRELATION,
     DIP,
@@ -33,7 +33,9 @@ _SLIGHT, _MOST_SUSPECTED = 0.05, 16  # The width of prior that its variables the
 _NEGLIGIBLE = 0.1  # A term's prior variance times its information.
 
 
-def with_chosen_terms(fit: LabelFit, candidates: Candidates, simulation: Sample) -> LabelFit:
+def with_chosen_terms(
+    fit: LabelFit, candidates: Candidates, simulation: Sample, *, has_dips: bool = False
+) -> LabelFit:
     """Add groups to a fit for as long as some pay their price.
 
     Narrow peaks compete with the smooth groups, so that a signal does not make the correction
@@ -43,12 +45,39 @@ def with_chosen_terms(fit: LabelFit, candidates: Candidates, simulation: Sample)
     for _ in range(_MOST_ROUNDS):
         n_chosen = sum(group.kind is not PEAK for group in fit.groups[n_given:])
         tried = _promising(fit, candidates, simulation, bool(fit.groups))
+        tried += _dips(fit, candidates) if has_dips else []
         chosen = worth_adding(fit, tried, n_chosen) if tried else []
         if not chosen:
             break
         groups = [*fit.groups, *(_pruned(group, fit) for group in chosen)]
         fit = fit_labels(fit.pool, fit.grid, groups)
     return fit
+
+
+def with_dips(
+    given: LabelFit, chosen: LabelFit, candidates: Candidates, simulation: Sample
+) -> LabelFit:
+    """The choice of terms made anew with dips among them, if that beats the one without.
+
+    Dips come last, since a peak beside a dip imitates a peak that has moved or broadened.
+    """
+    if not _dips(chosen, candidates, _SLACK) or not _dips(given, candidates):
+        return chosen
+
+    def merit(fit: LabelFit) -> float:
+        added = fit.groups[len(given.groups) :]
+        return fit.marginal - sum(price(g.kind, len(g.variables), candidates.p) for g in added)
+
+    return max(chosen, with_chosen_terms(given, candidates, simulation, has_dips=True), key=merit)
+
+
+def _dips(fit: LabelFit, candidates: Candidates, slack: float = 0.0) -> list[Group]:
+    groups = []
+    for banks in (candidates.peaks, candidates.blobs):
+        for dip in sorted(strongest_spots(fit, banks)[1], key=lambda spot: -spot.gain)[:_MOST_DIPS]:
+            if dip.gain + slack > price(DIP, len(dip.variables), candidates.p):
+                groups += [own for own in (dip.group(), sharpened(dip, fit)) if is_local(own, fit)]
+    return groups
 
 
 def completed(fit: LabelFit, candidates: Candidates) -> LabelFit:
@@ -101,17 +130,13 @@ def _promising(
 
     # A variable in which nothing differs, broadly or locally, needs no calibration.
     peaks, dips = strongest_spots(fit, candidates.peaks)
-    doubts = np.max([[spot.gain for spot in own] for own in (peaks, dips)], axis=0)
+    doubts = np.array([max(peak.gain, dip.gain) for peak, dip in zip(peaks, dips, strict=True)])
     doubts += 2 * _SLACK - price(PEAK, 1, p)
     for (_, variables), merit in merits.items():
         doubts[variables[0]] = max(doubts[variables[0]], merit * (len(variables) == 1))
     for variable in np.argsort(-doubts)[: min((doubts > 0).sum(), _MOST_CALIBRATED)].tolist():
         groups.append(peaks[variable].group())
         groups += calibration_groups(fit.grid, simulation, variable)
-    for own in (dips, strongest_spots(fit, candidates.blobs)[1]):
-        for dip in sorted(own, key=lambda spot: -spot.gain)[:_MOST_DIPS]:
-            if dip.gain > price(DIP, len(dip.variables), p):
-                groups += [dip.group(), sharpened(dip, fit)]
     fitted = {
         group.surfaces[0].tables.tobytes() for group in fit.groups if len(group.surfaces) == 1
     }

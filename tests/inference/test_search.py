@@ -147,12 +147,12 @@ def test_a_cluster_beyond_the_simulation_is_seen(rng, place):
 def test_a_failed_toy_is_reported_and_counts_against_the_discovery(rng, monkeypatch):
     samples, original, calls = bump(rng, 80), local_fit._fit_in_windows, []
 
-    def break_one_toy(bump_search, bumps, windows, labellings):
+    def break_one_toy(bump_search, bumps, windows, labellings, is_shaped):
         if len(labellings.labels) > 1 and not calls:
             calls.append(1)
             bumps.covariances[bumps.labelling == 2] *= 0
         with np.errstate(all="ignore"):
-            return original(bump_search, bumps, windows, labellings)
+            return original(bump_search, bumps, windows, labellings, is_shaped)
 
     monkeypatch.setattr(local_fit, "_fit_in_windows", break_one_toy)
     result = search(*samples, n_toys=30, rng=0)

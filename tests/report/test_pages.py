@@ -15,7 +15,7 @@ def samples(rng):
 def test_a_discovery_reads_at_a_glance(samples):
     text = str(fastpem.search(*samples, n_toys=99, rng=4))
     assert text.startswith("Excess with p <= 0.01, Z >= 2.33 (global): none of 99 toys")
-    assert re.search(r"signal +1\d\d events \(68%: 1\d\d to 1\d\d\)", text)
+    assert re.search(r"excess +1\d\d events \(68%: 1\d\d to 1\d\d\)", text)
     assert re.search(r"mass +at 12[45]\.\d, width [12]\.\d", text)
     assert "converged after" in text
     assert text.endswith("4")

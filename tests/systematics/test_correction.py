@@ -57,7 +57,7 @@ def test_a_signal_is_found_beside_a_flaw_and_both_are_reported(flawed):
     trusting = search(simulation, data, mismodelling=None, n_toys=0, rng=0)
     assert trusting.signal.n_signal > 500
     assert trusting.correction.size == 0
-    assert "p <= 0.18: too few toys to tell" in str(search(simulation, data, n_toys=10, rng=0))
+    assert "p <= 0.091: too few toys to tell" in str(search(simulation, data, n_toys=10, rng=0))
 
 
 def test_the_weights_are_the_ratio_of_the_densities(flawed):

@@ -156,6 +156,7 @@ def test_the_impact_is_the_change_of_the_yield_and_widens_its_interval(rng):
     simulation = np.where(is_peak, rng.normal(5, 0.3, 40_000), rng.uniform(0, 10, 40_000))[:, None]
     parts = rng.uniform(0, 10, 3200), rng.normal(5, 0.3, 800), rng.normal(5, 0.1, 600)
     data, options = np.concatenate(parts), {"mismodelling": None, "n_toys": 0, "rng": 0}
+    options["covariance"] = "diag"  # It takes no tail, which would make the yield jump.
     size = UpDown(1 + 0.1 * is_peak, 1 - 0.1 * is_peak)
     fixed, varied = (search(simulation, data, variations=v, **options) for v in (None, {"a": size}))
     nuisance = varied.nuisances["a"]
