@@ -67,8 +67,39 @@ ELEVEN = {
     "wider": mapped(10, lambda x: 1.025 * x),
     "shifted": mapped(10, lambda x: x + 0.03),
 }
+
+
+def _spiral(rng):
+    angle = rng.uniform(2, 10, 130)
+    return rng.normal(0.22 * angle * [np.cos(angle), np.sin(angle)], 0.05).T
+
+
+def _shell(rng):
+    directions = rng.standard_normal((60, 4))
+    return directions * rng.normal(3, 0.1, (60, 1)) / np.linalg.norm(directions, axis=1)[:, None]
+
+
+def _skewed(x):
+    x[:, 2] += 0.035 * (x[:, 2] ** 2 - 1)
+    return x
+
+
+def _fanned(x):
+    x[:, 1] *= np.exp(0.06 * x[:, 3])
+    return x
+
+
+# These were written after the test was tuned, and nothing was changed for them.
+UNTUNED = {
+    "spiral": added(2, _spiral),
+    "shell": added(4, _shell),
+    "skew": mapped(4, _skewed),
+    "fan": mapped(5, _fanned),
+    "chequers": reweighted(2, lambda x: 1 + 0.15 * np.sign(np.sin(3 * x).prod(axis=1))),
+    "three-way": reweighted(3, lambda x: 1 + 0.35 * np.tanh(x).prod(axis=1)),
+}
 NONE = {f"none-{p}": mapped(p, lambda x: x) for p in (1, 2, 3, 5, 10)}
-DEPARTURES = ELEVEN | NONE
+DEPARTURES = ELEVEN | UNTUNED | NONE
 
 
 def samples(name, seed):

@@ -15,9 +15,9 @@ from fastpem.systematics.cells import N_CELLS, REACH, Grid
 
 _LINE_WIDTHS = (0.04, 0.08, 0.16, 0.32)  # All lengths here are in normal scores.
 _PLANE_BINS = (64, 32, 16)  # A blob is as wide as a bin.
-_CHEAP_BINS, _MOST_BINS = 2**14, 2**21  # Over all pairs.
+_CHEAP_BINS, _MOST_BINS = 2**13, 2**21  # Over all pairs.
 _RIDGE_WIDTH, _RIDGE_LENGTH, _RIDGE_BINS = 0.04, 0.3, (128, 32)
-_MOST_DIRECTIONS, _MOST_RIDGE_VIEWS = 8, 60
+_MOST_DIRECTIONS, _MOST_RIDGE_VIEWS, _EVENTS_PER_VIEW = 8, 60, 32
 _TAIL_STARTS = np.array([1.0, 1.5, 2.0, 2.4, 2.8, 3.1, 3.4])
 _TAIL_SOFTNESS = 0.15
 _NEGLIGIBLE = 0.01
@@ -162,11 +162,11 @@ def blobs(grid: Grid) -> list[Bank]:
 
 
 def ridges(grid: Grid) -> list[Bank]:
-    """Short stretches of a thin curve, in each direction. Many pairs get fewer directions."""
-    pairs = grid.pairs
-    if not 0 < 2 * len(pairs) <= _MOST_RIDGE_VIEWS:
+    """Short stretches of a thin curve, in each direction. Many pairs or few events get fewer."""
+    pairs, n_views = grid.pairs, min(int(grid.chances.sum() / _EVENTS_PER_VIEW), _MOST_RIDGE_VIEWS)
+    if not 0 < 2 * len(pairs) <= n_views:
         return []
-    n = min(_MOST_RIDGE_VIEWS // len(pairs) // 2 * 2, _MOST_DIRECTIONS)
+    n = min(n_views // len(pairs) // 2 * 2, _MOST_DIRECTIONS)
     angles = np.tile(np.pi * np.arange(n) / n, len(pairs))
     profiles = Profile.spaced("peak", _RIDGE_WIDTH, 2), Profile.spaced("peak", _RIDGE_LENGTH, 1.6)
     return [Bank(grid, pairs.repeat(n, axis=0), angles, profiles, _RIDGE_BINS)]
