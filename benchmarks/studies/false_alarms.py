@@ -9,7 +9,6 @@ from benchmarks.studies.common import arguments, over_seeds, print_row, search_o
 
 
 def experiment(name, seed):
-    """199 toys resolve 0.01 for the agreement too, whose p-value is doubled."""
     result = search_only(*BACKGROUNDS[name](np.random.default_rng([seed, 1])), seed, n_toys=199)
     return result.p_value, result.agreement.p_value
 

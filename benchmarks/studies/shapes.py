@@ -13,7 +13,8 @@ MOST_MMDAGG_DRAWS = 30  # Each takes seconds.
 
 
 def agreement(simulation, data, rng):
-    return search_only((simulation, data), {}, rng).agreement.p_value <= two_sample.LEVEL
+    result = search_only((simulation, data), {}, rng, two_sample.N_PERMUTATIONS)
+    return result.agreement.p_value <= two_sample.LEVEL
 
 
 TESTS = (agreement, two_sample.kernel_test, two_sample.mmdagg, two_sample.boosted_trees)

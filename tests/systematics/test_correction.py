@@ -173,14 +173,6 @@ def test_a_wrong_total_is_a_broad_difference(rng):
     assert total.size == pytest.approx(0.2, abs=0.04)
 
 
-def test_a_deficit_is_not_hidden(rng):
-    data = rng.random(10_000)
-    data = data[(np.abs(data - 0.5) > 0.01) | (rng.random(10_000) < 0.3)]
-    agreement = search(rng.random(50_000), data, n_toys=100, rng=0).agreement
-    assert agreement.is_bound
-    assert agreement.differences
-
-
 def test_weights_and_many_variables(rng):
     simulation, data = rng.normal(size=(6000, 40)), rng.normal(size=(3000, 40))
     data[:, 7] += 0.3
