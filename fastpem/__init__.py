@@ -10,7 +10,9 @@ from fastpem.events.files import read_events
 from fastpem.inference.injection import InjectionScan, injection_scan
 from fastpem.inference.limit import UpperLimit, upper_limit
 from fastpem.inference.result import SearchResult, merge
-from fastpem.inference.search import Interrupted, search
+from fastpem.inference.search import search
+from fastpem.inference.sidebands import search_sidebands
+from fastpem.inference.toy_plan import Interrupted
 from fastpem.mixture.fit import MixtureFit, fit_mixture
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty
@@ -46,6 +48,7 @@ __all__ = [
     "read_events",
     "save",
     "search",
+    "search_sidebands",
     "upper_limit",
 ]
 

@@ -19,6 +19,7 @@ LAYERS = [
     "commands",
     "report",
     "inference",
+    "sidebands",
     "differences",
     "systematics",
     "signal",

@@ -242,7 +242,7 @@ def learn_background(
     checked: bool = True,
 ) -> Background:
     """If `checked`, some events are held out for the goodness of fit until the last step."""
-    fitted = _fitted_part(sample, rng)
+    fitted = fitted_part(sample, rng)
     transform = _learn_transform(fitted, settings, rng, on_pass)
     fit, goodness = fit_scores(fitted, transform, settings, rng, on_pass, checked)
     return Background(fit, transform, settings, goodness, sample)
@@ -260,7 +260,7 @@ def density_in(
     chosen_by_user = settings.counts is not None or isinstance(settings.penalty, Penalty)
     if chosen_by_user or set(background.fit.selected_variables) <= set(names):
         return background.mixture.marginal(columns)
-    fitted = _fitted_part(background.simulation, rng)
+    fitted = fitted_part(background.simulation, rng)
     fitted = replace(fitted, values=fitted.values.take(columns, axis=1), variables=names)
     transform = background.transform.on_columns(columns)
     return fit_scores(fitted, transform, settings, rng, on_pass)[0].mixture
@@ -270,7 +270,7 @@ def _most_fitted(sample: Sample) -> int:
     return min(max(_SELECTION_EVENTS, _FITTED_VALUES // len(sample.variables)), _FITTED_EVENTS)
 
 
-def _fitted_part(sample: Sample, rng: np.random.Generator) -> Sample:
+def fitted_part(sample: Sample, rng: np.random.Generator) -> Sample:
     part = subsample(Events.plain(sample.values, sample.weights), _most_fitted(sample), rng)
     return replace(sample, values=part.values, weights=part.weights)
 

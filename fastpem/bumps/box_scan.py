@@ -9,6 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from fastpem.arrays import Flags, Floats, Integers, rows_of
 from fastpem.bumps.batches import Bumps, best_of_each
+from fastpem.bumps.confinement import Confinement
 from fastpem.kernels.bumps.cuts import add_cuts
 from fastpem.kernels.bumps.scan import Grid, best_boxes
 from fastpem.kernels.em import passes
@@ -55,8 +56,10 @@ class _Boxes(NamedTuple):
 class BoxScan:
     """The pool in cells that are even in the data's normal scores, which resolves tails too."""
 
-    def __init__(self, scores: Floats, chances: Floats, model: Mixture) -> None:
-        self._model = model
+    def __init__(
+        self, scores: Floats, chances: Floats, model: Mixture, confinement: Confinement
+    ) -> None:
+        self._model, self._confinement = model, confinement
         n_events, p = scores.shape
         self._chances, self._expected_total = chances, chances.sum()
         reach = -ndtri(max(0.5 / n_events, 0.125 / max(self._expected_total, 1)))
@@ -72,11 +75,13 @@ class BoxScan:
             min(self._expected_total / 64, _MOST_SEEDS, _MOST_SEED_EVENTS / n_events)
         ) * (p > 2)
 
-        singles = np.arange(p).repeat(2).reshape(p, 2)
+        singles = np.array(confinement.required or range(p)).repeat(2).reshape(-1, 2)
         n_cells = _power_of_two(min(4 * self._expected_total, _FINE_CELLS))
         self._grids = {1: self._grid(singles, n_cells, 1, chances)}
         if p > 1:
             pairs = np.array(list(itertools.combinations(range(p), 2)))
+            if confinement.resonant is not None:  # No other pair can hold an excess.
+                pairs = pairs[(pairs == confinement.resonant).any(axis=1)]
             affordable = max(self._expected_total / 4, _CHEAP_PAIR_CELLS / len(pairs))
             most = min(affordable, 8 * self._expected_total, _MOST_PAIR_CELLS / len(pairs), 64**2)
             n_cells = _power_of_two(np.sqrt(most))
@@ -165,7 +170,15 @@ class BoxScan:
         expected = tables[0, :, 1:, 1:]
         tables[2, :, 1:, 1:] = self._modelled(views, expected) if n_columns > 1 else expected
         tables = tables.cumsum(axis=2).cumsum(axis=3)
-        return Grid(cells, views, _spans(n_rows), _spans(n_columns), *tables)
+        spans, step = (_spans(n_rows), _spans(n_columns)), _FINE_CELLS // n_rows
+        suits = np.array(
+            [
+                self._confinement.suits(j, *edges[spans[0].T * step])
+                for j, edges in enumerate(self.edges)
+            ]
+        )
+        columns = suits[views[:, 1]] if n_columns > 1 else np.ones((len(views), 1), dtype=bool)
+        return Grid(cells, views, *spans, suits[views[:, 0]], columns, *tables)
 
     def _modelled(self, pairs: Integers, expected: Floats) -> Floats:
         """The model's density at the cells' centres, scaled to the pool's margins."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastpem.arrays import Floats
+from fastpem.arrays import Flags, Floats
 from fastpem.bumps.batches import Bumps, FittedBumps, best_of_each
 from fastpem.bumps.local_fit import fit_bumps
 from fastpem.bumps.look_elsewhere import choice_cost
@@ -29,7 +29,12 @@ def with_more_variables(
         least = np.maximum(merits + _LEAST_GAIN, best_merits[labelling] - _BEAM_MARGIN)
         hopes[hopes < least] = -np.inf
     leaders = fitted.take(best_of_each(labelling, hopes, _BEAM))
-    return leaders.with_variables(np.argsort(-leaders.gains, axis=1)[:, :n_added])
+    order = np.argsort(-leaders.gains - _is_required(search) * 1e9, axis=1)
+    return leaders.with_variables(order[:, :n_added])
+
+
+def _is_required(search: BumpSearch) -> Flags:
+    return np.isin(np.arange(search.n_variables), search.confinement.required)
 
 
 def in_reported_variables(
@@ -42,7 +47,10 @@ def in_reported_variables(
     def merits(fitted: FittedBumps) -> Floats:
         d = fitted.bumps.n_variables
         cost = _REPORTED_PARAMETER_COST * search.signal_model.bump_form.n_parameters(1, d)
-        deviances = np.nan_to_num(fitted.deviances, nan=-np.inf)
+        is_eligible = search.confinement.admits(fitted.bumps.variables) & ~np.isnan(
+            fitted.deviances
+        )
+        deviances = np.where(is_eligible, fitted.deviances, -np.inf)
         return deviances - cost - choice_cost(search.n_variables, d)
 
     while search.signal_model.selects_variables:

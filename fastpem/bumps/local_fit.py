@@ -29,6 +29,8 @@ def fit_bumps(
 ) -> FittedBumps:
     """A bump that `is_shaped` already keeps its shape, and is judged by the labels alone."""
     bumps = bumps.reduced(bumps.variables.argsort(axis=1))
+    _, means, covariances = search.confinement.imposed(bumps.parameters, bumps.variables)
+    bumps = bumps._replace(means=means[:, 0], covariances=covariances[:, 0])
     cells, limits = search.boxes.cells, _window_limits(search, bumps)
     sizes = window_sizes(cells, bumps.variables, limits)
     batches = sizes.cumsum() * (3 + bumps.n_variables) // _VALUES_AT_ONCE
@@ -57,7 +59,7 @@ def _fit_in_windows(
     shapes_only = Windows(local, data, n_data - np.diff(data)[:, 0])
     solutions = run_em(
         WithRate(shapes_only, n_data, pool.n_data * np.exp(shortfalls), precision),
-        _constraint(search, bumps),
+        search.confinement.over(_constraint(search, bumps), bumps.variables),
         start._replace(covariances=form.pack(start.covariances, start.proportions)),
         Stopping(max_iter=0) if is_shaped else _SHORT_FIT,
     )

@@ -1,14 +1,16 @@
 """All that the bump search needs. It is prepared without the labels, which makes toys fair."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fastpem.arrays import Floats
 from fastpem.background.fit import Background, Settings, learn_background
 from fastpem.bumps.box_scan import BoxScan
+from fastpem.bumps.confinement import Confinement
 from fastpem.bumps.look_elsewhere import LocationPrior
 from fastpem.bumps.pooled_clusters import PooledClusters
+from fastpem.bumps.scope import Scope
 from fastpem.model.forms import DIAGONAL, FULL, Form
 from fastpem.model.penalty import Penalty, PenaltyChoice
 from fastpem.permutation.pool import Pool
@@ -19,10 +21,11 @@ _FEW_DATA = 4096  # Among more events, a signal of a few percent shows in boxes.
 
 @dataclass(frozen=True)
 class SignalModel:
-    """The user's choice of the signal's covariance and penalty."""
+    """The user's choice of the signal's covariance, penalty and scope."""
 
     form: Form
     penalty: PenaltyChoice
+    scope: Scope = field(default_factory=Scope)
     allows_tail: bool = True
 
     @property
@@ -47,6 +50,7 @@ class BumpSearch:
     boxes: BoxScan
     clusters: PooledClusters | None  # Only for small samples in several variables.
     locations: LocationPrior
+    confinement: Confinement
     signal_model: SignalModel
 
     @property
@@ -72,9 +76,10 @@ def prepare_search(
         with progress_bar(progress, "Preparing the search", "passes") as bar:
             model = learn_background(pool.sample, modelling, rng, bar.update, checked=False)
     scores = model.transform.forward(pool.events.values, rng)
-    boxes = BoxScan(scores, pool.chances, model.mixture)
+    confinement = Confinement.of(signal_model.scope, model.transform, model.variables)
+    boxes = BoxScan(scores, pool.chances, model.mixture, confinement)
     clusters = None
     if signal_model.selects_variables and pool.n_data <= _FEW_DATA and scores.shape[1] > 2:
         clusters = PooledClusters(pool, scores, model.mixture, rng)
     locations = LocationPrior(model.transform)
-    return BumpSearch(pool, model, scores, boxes, clusters, locations, signal_model)
+    return BumpSearch(pool, model, scores, boxes, clusters, locations, confinement, signal_model)

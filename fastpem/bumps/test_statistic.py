@@ -76,7 +76,7 @@ def _try_all_variables(
     fullest, everyone = clusters.start(clusters.fullest(labellings)), np.arange(len(found.failed))
     for bumps in in_telling_variables(fullest, everyone, clusters.model, MOST_SELECTED):
         fitted = fit_bumps(search, bumps, labellings, is_shaped=True)
-        _record(fitted, fitted.deviances - clusters.cost, found)
+        _record(search, fitted, fitted.deviances - clusters.cost, found)
     fits, labelling = penalised_fits(clusters, search.scores, search.pool.chances, labellings)
     for bumps in in_telling_variables(fits, labelling, clusters.model, MOST_SELECTED, 0.05):
         _keep_best(search, bumps, labellings, found)
@@ -91,15 +91,16 @@ def _keep_best(
         fitted.bumps, model.bump_form, search.n_variables, search.locations
     )
     merits = fitted.deviances - costs
-    is_eligible = model.selects_variables or bumps.n_variables == search.n_variables
-    _record(fitted, merits if is_eligible else merits - np.inf, found)
+    _record(search, fitted, merits, found)
     return fitted, merits
 
 
-def _record(fitted: FittedBumps, merits: Floats, found: Findings) -> None:
-    labelling = fitted.bumps.labelling
+def _record(search: BumpSearch, fitted: FittedBumps, merits: Floats, found: Findings) -> None:
+    labelling, variables = fitted.bumps[:2]
     found.failed[labelling[np.isnan(merits)]] = True
-    for row in best_of_each(labelling, merits, 1):
+    is_whole = search.signal_model.selects_variables or variables.shape[1] == search.n_variables
+    is_eligible = is_whole & search.confinement.admits(variables)
+    for row in best_of_each(labelling, np.where(is_eligible, merits, -np.inf), 1):
         own = labelling[row]
         if merits[row] > found.statistics[own]:
             found.statistics[own], found.best[own] = merits[row], fitted.take([row])

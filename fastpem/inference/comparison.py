@@ -24,7 +24,7 @@ from fastpem.systematics.declared.variations import Variation
 from fastpem.systematics.likelihood import Bump
 from fastpem.systematics.measurement import Measurement, measure
 
-BACKGROUND, POOL, SIGNAL, TOYS, MORPH, THINNING, BLIND_MODEL = range(7)
+BACKGROUND, POOL, SIGNAL, TOYS, MORPH, THINNING, BLIND_MODEL, SIDEBANDS = range(8)
 
 # A bump that the correction could imitate may change only so much when both are fitted together.
 _AMPLITUDE_WIDTH, _SHAPE_WIDTH = 1.0, 0.3

@@ -11,6 +11,7 @@ from fastpem.arrays import Floats, Integers
 from fastpem.background.fit import Background
 from fastpem.background.goodness_of_fit import GoodnessOfFit
 from fastpem.bumps.preparation import SignalModel
+from fastpem.bumps.scope import Scope
 from fastpem.events.matching.reconcile import Adjustments
 from fastpem.inference.agreement import Agreement, Count, Departure
 from fastpem.inference.tail import Extrapolation, Tail, extrapolate, fit_tail, log_labellings
@@ -33,10 +34,11 @@ class SearchSettings:
     expected_background: tuple[float, float] | None
     variation_columns: dict[str, tuple[str, ...]]  # Of the variations that were declared by name.
     mismodelling: Mismodelling
+    scope: Scope
 
     @property
     def signal_model(self) -> SignalModel:
-        return SignalModel(form_named(self.covariance), self.penalty)
+        return SignalModel(form_named(self.covariance), self.penalty, self.scope)
 
 
 class Outcome(NamedTuple):

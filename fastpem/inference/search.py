@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
-
-import numpy as np
 
 from fastpem.arrays import RandomSource
 from fastpem.background.fit import Background
-from fastpem.bumps.test_statistic import BumpTest
+from fastpem.bumps.scope import RangesLike, Scope
 from fastpem.differences.description import outlasts, strongest_differences
 from fastpem.differences.statistic import DifferenceTest
 from fastpem.em.expected_count import ExpectedLike, checked_expectation
@@ -21,18 +18,17 @@ from fastpem.inference.agreement import Departure
 from fastpem.inference.comparison import (
     SIGNAL,
     THINNING,
-    TOYS,
     Comparison,
     Question,
     compare,
     stream,
 )
 from fastpem.inference.fingerprint import fingerprint
-from fastpem.inference.inputs import modelling_of, read_inputs, whole_number
+from fastpem.inference.inputs import modelling_of, read_inputs
+from fastpem.inference.masks import masked
 from fastpem.inference.result import Mismodelling, SearchResult, SearchSettings
-from fastpem.inference.running import ToyRun, require_executor
+from fastpem.inference.toy_plan import ToyPlan
 from fastpem.inference.toys import Toys
-from fastpem.interrupts import one_interrupt
 from fastpem.model.forms import FormName
 from fastpem.model.penalty import PenaltyChoice
 from fastpem.model.transform import TransformName
@@ -46,22 +42,6 @@ from fastpem.systematics.measurement import Measurement
 from fastpem.systematics.record import Nuisance
 from fastpem.systematics.selection import PLAIN_EVIDENCE
 
-MOST_TOYS = 10**9
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during the toys. `result` has those that were finished."""
-
-    def __init__(self, result: SearchResult) -> None:
-        super().__init__(result)
-        self.result = result
-
-    def __str__(self) -> str:
-        return (
-            f"Stopped after {len(self.result.toys):,} toys. They are in this exception's `result`, "
-            "which at a prompt is `sys.last_value.result`."
-        )
-
 
 def search(
     simulation: SimulationLike | Background,
@@ -72,6 +52,9 @@ def search(
     expected_background: ExpectedLike = None,
     variations: VariationsLike = None,
     mismodelling: Mismodelling = "smooth",
+    within: RangesLike = None,
+    outside: RangesLike = None,
+    min_width: RangesLike = None,
     covariance: FormName = "full",
     transform: TransformName | None = None,
     penalty: PenaltyChoice = "auto",
@@ -102,6 +85,12 @@ def search(
     mismodelling : "smooth" or None
         With "smooth", the simulation is smoothly corrected to the data, and only a localised
         excess counts. None trusts the simulation as given.
+    within : {name: (low, high)}, optional
+        Where the signal's centre may lie. Toys obey it too, so a narrower search gains power.
+    outside : {name: (low, high)}, optional
+        Ranges whose events are left out of both samples. A name may have a list of them.
+    min_width : {name: width}, optional
+        The least standard deviation of a signal, such as the detector's resolution.
     covariance : {"full", "diag", "tied"}
         The form of the Gaussians' covariances.
     transform : {"auto", "normal_scores", "standardize"}, optional
@@ -134,37 +123,42 @@ def search(
     (0.01, True)
     """
     modelling = modelling_of(simulation, covariance, transform, penalty)
-    expectation, seed = checked_expectation(expected_background), _seed_of(rng)
-    first = whole_number(0 if first_toy is None else first_toy, "first_toy", 0, 10**15)
-    numbers = range(first, first + whole_number(n_toys, "n_toys", 0, MOST_TOYS))
-    require_executor(executor)
+    expectation, scope = (
+        checked_expectation(expected_background),
+        Scope.checked(within, outside, min_width),
+    )
+    plan = ToyPlan.checked(n_toys, first_toy, executor, rng, progress)
     if not (mismodelling is None or (isinstance(mismodelling, str) and mismodelling == "smooth")):
         raise ValueError(f'`mismodelling` must be "smooth" or None, not {mismodelling!r}.')
 
-    thinning = stream(seed, THINNING)
+    thinning = stream(plan.seed, THINNING)
     samples, background, varied = read_inputs(
         simulation, data, variables, weights, variations, thinning, executor
     )
     require_plausible(varied, has_rate=expectation is not None)
     columns = columns_of(variations, varied)
-    settings = SearchSettings(covariance, penalty, expectation, columns, mismodelling)
+    scope.require_variables(samples.simulation.variables)
+    if scope.outside:
+        background, (samples, varied, share) = None, masked(samples, varied, scope)
+        expectation = expectation and (share * expectation[0], share * expectation[1])
+    scope.require_events(samples.data, samples.simulation.variables)
+    settings = SearchSettings(covariance, penalty, expectation, columns, mismodelling, scope)
     question = Question(
-        samples.simulation, varied, samples.data, background, modelling, settings, seed, progress
+        samples.simulation,
+        varied,
+        samples.data,
+        background,
+        modelling,
+        settings,
+        plan.seed,
+        progress,
     )
 
     found = compare(question)
     differences = DifferenceTest(found.declared.pool, found.declared.candidates)
-    untested = _recorded(question, found, samples, differences)
-    runs = [ToyRun(test, stream(seed, TOYS)) for test in (BumpTest(found.bump_search), differences)]
-    with one_interrupt():
-        try:
-            stop_at = found.statistic if first_toy is None else None
-            toys = runs[0].run(numbers, stop_at, executor, progress)
-            stop_at = untested.departure.statistic if toys.stopped_early else None
-            others = runs[1].run(numbers, stop_at, executor, progress, "Agreement")
-            return untested.with_toys(toys, others)
-        except KeyboardInterrupt:
-            raise Interrupted(untested.with_toys(*(run.finished() for run in runs))) from None
+    return plan.run(
+        _recorded(question, found, samples, differences), found.bump_search, differences
+    )
 
 
 def _recorded(
@@ -195,12 +189,6 @@ def _recorded(
 
 def _departure(test: DifferenceTest, measurement: Measurement) -> Departure:
     statistic = float(test(test.pool.observed)[0])
-    is_explained = measurement.evidence > min(statistic, PLAIN_EVIDENCE)
+    is_explained = measurement.differences and measurement.evidence > min(statistic, PLAIN_EVIDENCE)
     strongest = () if is_explained else strongest_differences(test)
     return Departure(statistic, Toys.none(), tuple(measurement.differences), strongest)
-
-
-def _seed_of(rng: RandomSource) -> int:
-    if isinstance(rng, Integral):
-        return int(rng)
-    return int(np.random.default_rng(rng).integers(2**63))

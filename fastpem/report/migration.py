@@ -51,7 +51,12 @@ def _search_result(old: Content) -> Content:
     simulation, nothing = signal["background"]["simulation"], {"shape": [0], "base64": ""}
     return {
         **old,
-        "settings": {**old["settings"], "variation_columns": columns, "mismodelling": None},
+        "settings": {
+            **old["settings"],
+            "variation_columns": columns,
+            "mismodelling": None,
+            "scope": {"within": [], "outside": [], "min_width": [], "resonance": None},
+        },
         "nuisances": [
             [name, {"pull": outcome["strength"], "error": "nan", "impact": "nan", "is_free": False}]
             for name, outcome in old["varied_outcomes"]

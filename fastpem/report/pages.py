@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from fastpem.background.fit import Background
+from fastpem.bumps.scope import Scope
 from fastpem.events.columns import Variable
 from fastpem.events.matching.reconcile import Adjustments
 from fastpem.inference.agreement import NOTEWORTHY
@@ -29,7 +30,9 @@ Row = tuple[str, str]
 @page_of.register
 def _search_page(result: SearchResult) -> Page:
     rows = _extrapolation_rows(result) + _signal_rows(result.signal, bump_label(result))
-    rows += _agreement_rows(result) + _background_rows(result.background)
+    source = "sidebands" if result.settings.scope.resonance else "simulation"
+    rows += _agreement_rows(result) + _scope_rows(result.settings.scope)
+    rows += _background_rows(result.background, source)
     rows.append(("data", f"{result.n_observed:,} events, {_expectation(result)}"))
     rows += _adjustment_rows(result.adjustments)
     rows += _nuisance_rows(result)
@@ -143,7 +146,10 @@ def _agreement_rows(result: SearchResult) -> list[Row]:
         verdict = verdict if p <= NOTEWORTHY else "are compatible with"
         given = "within its uncertainties" if result.nuisances else "as given"
         p_text = f"p {'<=' if agreement.is_bound else '='} {p:.2g}"
-        verdict = f"the data {verdict} the simulation {given}"
+        null = (
+            "a smooth background" if result.settings.scope.resonance else f"the simulation {given}"
+        )
+        verdict = f"the data {verdict} {null}"
         is_open = agreement.is_bound and p > NOTEWORTHY
         rows.append(("agreement", f"{p_text}: {'too few toys to tell' if is_open else verdict}"))
     broad = [_broad_difference(d) for d in agreement.differences if d.kind == "broad"]
@@ -155,7 +161,7 @@ def _agreement_rows(result: SearchResult) -> list[Row]:
     local = [d for d in agreement.differences if d.kind in kinds][:_MOST_DIFFERENCES]
     rows += [(f"local {d.kind}", _local_difference(d)) for d in local]
     steps = [_move(move, correction.variables) for move in correction.moves]
-    steps += [f"reweighted by {_percent(correction.size)} rms"] * bool(correction.terms)
+    steps += [f"reweighted by {_percent(correction.size)} rms"] * bool(correction.size)
     if steps:
         rows.append(("correction", f"before the search, the simulation was {_listed(steps)}"))
     return rows
@@ -234,6 +240,8 @@ def _adjustment_rows(adjustments: Adjustments) -> list[Row]:
 
 
 def _expectation(result: SearchResult) -> str:
+    if result.settings.scope.resonance:
+        return "compared with their own sidebands"
     if result.settings.expected_background is None:
         return "compared with the simulation in shape only"
     count, deviation = result.settings.expected_background
@@ -253,7 +261,9 @@ def _signal_rows(signal: SignalFit, label: str) -> list[Row]:
     low, high = signal.n_signal_interval
     n_signal, low_text, high_text = _rounded((signal.n_signal, low, high), max((high - low) / 2, 1))
     share = f"{_percent(signal.fraction)} of the data"
-    core = ". That is its core, and more may lie around it" * signal.is_core
+    core = ". That is its core, and more may lie around it" * (
+        signal.is_core and label != "largest bump"
+    )
     rows = [(label, f"{n_signal} events (68%: {low_text} to {high_text}), {share}{core}")]
     ranked = [name for name in signal.variable_ranking if name in signal.selected_variables]
     for number, component in enumerate(signal.components, 1):
@@ -270,6 +280,7 @@ def _component_rows(component: Component, names: Sequence[Variable]) -> list[Row
         (pair, value)
         for pair, value in component.correlation.items()
         if abs(value) > math.tanh(max(3 * error, math.atanh(_NOTABLE_CORRELATION)))
+        and all(component.width[name] for name in pair)  # Ties are spread at random.
     ]
     strong.sort(key=lambda item: -abs(item[1]))
     on_ridge = {name for pair, value in strong if abs(value) > _RIDGE for name in pair}
@@ -290,15 +301,36 @@ def _component_rows(component: Component, names: Sequence[Variable]) -> list[Row
     return rows
 
 
-def _background_rows(background: Background) -> list[Row]:
+def _scope_rows(scope: Scope) -> list[Row]:
+    rows = []
+    if scope.resonance:
+        name, least, greatest, share, _ = scope.resonance
+        limit = f", and at most {share:.0%} of its value" * math.isfinite(share)
+        rows.append(("widths", f"{least:.2g} to {greatest:.3g} in {shown_name(name)}{limit}"))
+    masks = [(name, own) for name, ranges in scope.outside.items() for own in ranges]
+    for label, ranges in (("within", [*scope.within.items()]), ("masked", masks)):
+        if ranges:
+            rows.append(
+                (
+                    label,
+                    _listed([f"{shown_name(name)} from {a:g} to {b:g}" for name, (a, b) in ranges]),
+                )
+            )
+    if scope.min_width:
+        widths = [f"{width:g} in {shown_name(name)}" for name, width in scope.min_width.items()]
+        rows.append(("least width", _listed(widths)))
+    return rows
+
+
+def _background_rows(background: Background, source: str = "simulation") -> list[Row]:
     origin, fit = background.simulation.origin, background.fit
-    events = f"{origin.n_events:,} events"
+    events = f"{origin.n_events:,} {'events' if source == 'simulation' else 'redrawn events'}"
     if round(origin.effective_size) != origin.n_events:
         events += f" (weighted; effective size {origin.effective_size:,.0f})"
     model = f"modelled by {counted(fit.mixture.n_components, 'Gaussian')}"
     if not fit.converged:
         model += f", {_convergence(fit.converged, fit.n_iter)}"
-    rows = [("variables", _names(background.variables)), ("simulation", f"{events}, {model}")]
+    rows = [("variables", _names(background.variables)), (source, f"{events}, {model}")]
     if origin.identifiers:
         rows.insert(1, ("left out", f"{_names(origin.identifiers)}, taken for identifiers"))
     goodness = background.goodness_of_fit

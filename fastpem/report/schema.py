@@ -14,6 +14,7 @@ import numpy as np
 
 from fastpem.background.fit import Background, Settings
 from fastpem.background.goodness_of_fit import GoodnessOfFit
+from fastpem.bumps.scope import Resonance, Scope
 from fastpem.events.matching.reconcile import Adjustments
 from fastpem.events.samples import Origin, Sample
 from fastpem.inference.agreement import Departure
@@ -271,6 +272,22 @@ _SEARCH_RESULT = _record(
         expected_background=_optional(_many(_NUMBER)),
         variation_columns=_by_name(_many(_TEXT)),
         mismodelling=_optional(_TEXT),
+        scope=_record(
+            Scope,
+            within=_by_name(_many(_NUMBER)),
+            outside=_by_name(_many(_many(_NUMBER))),
+            min_width=_by_name(_NUMBER),
+            resonance=_optional(
+                _record(
+                    Resonance,
+                    variable=_NAME,
+                    least_width=_NUMBER,
+                    greatest_width=_NUMBER,
+                    greatest_share=_NUMBER,
+                    ends=_many(_NUMBER),
+                )
+            ),
+        ),
     ),
     nominal_outcome=_OUTCOME,
     varied_outcomes=_by_name(_OUTCOME),

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastpem.arrays import Floats, Integers, RandomSource
 from fastpem.background.fit import Background, density_in, learn_background
+from fastpem.bumps.confinement import Confinement
 from fastpem.bumps.look_elsewhere import choice_cost
 from fastpem.bumps.preparation import BumpSearch, SignalModel, prepare_search
 from fastpem.bumps.test_statistic import Findings, strongest_bumps
@@ -115,6 +116,8 @@ def fit_excesses(
     """
     scores = background.transform.forward(data, rng)
     form, strengths = search.signal_model.form, search.signal_model.strengths
+    scope = search.signal_model.scope.loosened()
+    confinement = Confinement.of(scope, background.transform, background.variables)
     fits: list[FrozenFit] = []
     columns: Integers = np.empty(0, dtype=np.intp)
     memberships, is_hinted = np.empty((len(data), 0)), False
@@ -126,7 +129,9 @@ def fit_excesses(
 
         def fit_in(columns: Integers, memberships: Floats, strengths: Penalty) -> FrozenFit:
             model = reference(tuple(columns))
-            return FrozenFit.of(scores, model, columns, memberships, form, strengths, rate)
+            return FrozenFit.of(
+                scores, model, columns, memberships, form, strengths, rate, confinement
+            )
 
         for excess in islice(excesses(search, found, rng), max(counts or [_MOST_FOUND])):
             is_hinted = excess.is_hinted
@@ -187,7 +192,8 @@ def _with_dropped_variables(columns: Integers, found: Findings) -> Integers | No
 
 
 def _may_have_tail(model: SignalModel, found: Findings, fit: FrozenFit) -> bool:
-    is_free = model.allows_tail and model.form is FULL and not model.strengths
+    is_free = not (model.scope.within or model.scope.min_width)  # A tail would not obey those.
+    is_free = is_free and model.allows_tail and model.form is FULL and not model.strengths
     return (
         is_free
         and len(fit.events.columns) <= _MOST_TAIL_VARIABLES

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.em.constraints import Floor
+from fastpem.bumps.confinement import Confinement
+from fastpem.em.constraints import Constraint, Floor
 from fastpem.em.expected_count import Rate, WithRate
 from fastpem.em.likelihood import OneSample
 from fastpem.em.loop import Solutions, Stopping, run_em
@@ -33,7 +34,7 @@ class FrozenFit:
     events: Events
     reference: Mixture  # The background in those columns.
     form: Form
-    floor: Floor
+    constraint: Constraint  # Without any shrinkage.
     rate: Rate
     solution: Solutions
     tail: TailFit | None = None
@@ -48,15 +49,20 @@ class FrozenFit:
         form: Form,
         strengths: Penalty,
         rate: Rate,
+        confinement: Confinement,
     ) -> FrozenFit:
         """Start from `memberships` (events, components)."""
         events = Events.plain(scores).on_columns(columns)
         log_background = passes.log_density(events, reference.to_parameters(FULL))
         start, floor = start_from(events, memberships, form)
-        constraint = constraint_over(reference, floor, strengths, form, memberships.shape[1])
+        shrinkage = constraint_over(reference, floor, strengths, form, memberships.shape[1])
+        constraint, start = (
+            confinement.over(shrinkage, columns[None]),
+            confinement.imposed(start, columns[None]),
+        )
         events = events._replace(log_background=log_background)
         solution = run_em(_likelihood(events, rate), constraint, start, Stopping())
-        return cls(events, reference, form, floor, rate, solution)
+        return cls(events, reference, form, confinement.over(floor, columns[None]), rate, solution)
 
     def with_tail(self) -> FrozenFit:
         """The same lone component, with an exponential tail."""
@@ -104,7 +110,7 @@ class FrozenFit:
         if self.tail:
             interval = profile_interval(self.tail.falls, fraction, 1 / n_events)
         else:
-            interval = share_interval(likelihood, self.floor, fit, 0, 1 / n_events)
+            interval = share_interval(likelihood, self.constraint, fit, 0, 1 / n_events)
         low, high = with_simulation_noise(interval, fraction, n_events, n_simulated)
         return Estimate(
             self.events.columns,

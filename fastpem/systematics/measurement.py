@@ -13,12 +13,13 @@ from fastpem.em.expected_count import Rate
 from fastpem.events.samples import Sample, effective_weights
 from fastpem.systematics.adjustment import Adjusted
 from fastpem.systematics.cells import N_CELLS, Grid, Surface, cells_of
+from fastpem.systematics.deficits import deficits
 from fastpem.systematics.likelihood import Bump, LabelFit, fit_labels
 from fastpem.systematics.moves import moved
 from fastpem.systematics.record import Correction, Difference, Nuisance, Term
 from fastpem.systematics.selection import with_dips
 from fastpem.systematics.tangents import batch_histograms, relative_change
-from fastpem.systematics.terms import CORRELATION, DIP
+from fastpem.systematics.terms import CORRELATION
 
 _NOTEWORTHY = 4.0  # The evidence for a difference that is reported.
 
@@ -67,7 +68,7 @@ def measure(adjusted: Adjusted, bump: Bump | None) -> Measurement:
         yield_error,
         nuisances,
         _correction(adjusted, fit),
-        _dips(dipped) + sorted(differences, key=lambda difference: -abs(difference.size)),
+        deficits(dipped) + sorted(differences, key=lambda difference: -abs(difference.size)),
         math.inf if adjusted.moves else fit.evidence(fit.correction),
     )
 
@@ -133,7 +134,7 @@ def _correction(adjusted: Adjusted, fit: LabelFit) -> Correction:
     log_weights = Surface.sum([surface, Surface.along(0, np.ones(N_CELLS))], np.array([1, offset]))
     return replace(
         correction,
-        size=_deviation(surface.at(grid.cells), grid.chances),
+        size=_deviation(fit.surface(fit.smooth).at(grid.cells), grid.chances),
         terms=tuple(Term(*fit.groups[k].key, fit.groups[k].width) for k in own),
         edges=grid.edges,
         log_weights=log_weights,
@@ -168,29 +169,6 @@ def _broad_differences(adjusted: Adjusted, fit: LabelFit) -> list[Difference]:
         )
         for variables, change in logs.items()
     ]
-
-
-def _dips(fit: LabelFit) -> list[Difference]:
-    """Dips that overlap are one, since it takes several to follow a sharp outline."""
-    own = [k for k in fit.correction if fit.groups[k].kind is DIP]
-    depths = {k: -fit.surface([k]).at(fit.grid.cells) for k in own}
-    odds, found = np.exp(fit.log_odds + sum(depths.values())), []
-    while own:
-        variables, core = fit.groups[own[0]].variables, depths[own[0]] > depths[own[0]].max() / 20
-        joined = [
-            k
-            for k in own
-            if k == own[0]
-            or (
-                fit.groups[k].variables == variables
-                and depths[k][core].max(initial=0) > depths[k].max() / 2
-            )
-        ]
-        own = [k for k in own if k not in joined]
-        missing = -np.expm1(-np.sum([depths[k] for k in joined], axis=0))
-        if fit.evidence(joined) > _NOTEWORTHY and missing.max() > 0:
-            found.append(Difference.local(fit.pool, odds, variables, missing))
-    return sorted((d for d in found if d.kind == "deficit"), key=lambda dip: -dip.size)
 
 
 def _deviation(values: Floats, weights: Floats) -> float:

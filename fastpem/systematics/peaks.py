@@ -10,7 +10,8 @@ from fastpem.systematics.likelihood import LabelFit
 from fastpem.systematics.templates import Bank, Template
 from fastpem.systematics.terms import DIP, PEAK, Group, Kind, evidence
 
-_WIDEST_DIP = 0.25  # As a share of the simulation.
+_WIDEST_DIP, _WIDEST_CUT = 0.25, 0.75  # As shares of the simulation.
+_DEAD = 0.02  # With less than this share of its events, a region is cut out of the data.
 _NO_CUT = 0.7  # A side of a box that keeps this share of the events is left out.
 
 
@@ -76,7 +77,9 @@ def sharpened(dip: Spot, fit: LabelFit) -> Group:
 def is_local(dip: Group, fit: LabelFit) -> bool:
     """Beside a very large signal, all the background would look like one dip."""
     depths = dip.surfaces[0].at(fit.grid.cells)
-    return bool(np.average(depths, weights=fit.pool.odds * ~fit.pool.is_data) < _WIDEST_DIP)
+    share = np.average(depths, weights=fit.pool.odds * ~fit.pool.is_data)
+    is_dead = depths[fit.pool.is_data].mean() < _DEAD * share
+    return bool(share < (_WIDEST_CUT if is_dead else _WIDEST_DIP))
 
 
 def _sums_around(counts: Floats, centre: int) -> Floats:

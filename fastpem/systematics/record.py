@@ -19,7 +19,7 @@ from fastpem.systematics.moves import Move, moved
 
 type Aspect = Literal["shape", "means", "widths", "correlations", "total"]
 
-_OUTLINE = 0.05  # A local difference is counted out to this share of its height.
+OUTLINE = 0.05  # A local difference is counted out to this share of its height.
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Difference:
     @classmethod
     def local(cls, pool: Pool, odds: Floats, variables: Sequence[int], shape: Floats) -> Difference:
         """The observed less the expected events under a `shape`, where those had these `odds`."""
-        inside = shape > _OUTLINE * shape.max()
+        inside = shape > OUTLINE * shape.max()
         surplus = pool.data_weights[pool.strata] * np.where(pool.is_data, 1, -odds)
         names = tuple(pool.events.variables[j] for j in variables)
         values, weights = (
@@ -94,7 +94,7 @@ class Correction:
 
     variables: tuple[Variable, ...]
     by_position: bool
-    size: float  # The rms of the log of the weights.
+    size: float  # The rms of the log of the weights, apart from dips.
     moves: tuple[Move, ...]
     terms: tuple[Term, ...]
     edges: Floats

@@ -61,7 +61,8 @@ def with_dips(
 
     Dips come last, since a peak beside a dip imitates a peak that has moved or broadened.
     """
-    if not _dips(chosen, candidates, _SLACK) or not _dips(given, candidates):
+    is_smooth = all(group.kind in SMOOTH_KINDS for group in chosen.groups[len(given.groups) :])
+    if (is_smooth and not _dips(chosen, candidates, _SLACK)) or not _dips(given, candidates):
         return chosen
 
     def merit(fit: LabelFit) -> float:

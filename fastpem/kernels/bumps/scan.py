@@ -24,6 +24,8 @@ class Grid(NamedTuple):
     views: Integers  # (views, 2): the variables along the rows and the columns
     row_spans: Integers  # (spans, 2): the first and the end cell of a box's side
     column_spans: Integers
+    allowed_rows: Flags  # (views, spans): the sides that a box may have
+    allowed_columns: Flags
     expected: Floats  # (views, rows + 1, columns + 1): summed-area tables of the data's mean...
     variances: Floats  # ...of its variance, when events are labelled at random...
     modelled: Floats  # ...and of its mean according to the background model
@@ -98,6 +100,8 @@ def _list_promising(
     row_spans, column_spans, n_found = grid.row_spans, grid.column_spans, 0
     least_square = 1.0 + math.log(len(grid.views)) / 2  # Smaller pulls are never among the best.
     for row_span in range(len(row_spans)):
+        if not grid.allowed_rows[view, row_span]:
+            continue
         top, bottom = np.uintp(row_spans[row_span, 0]), np.uintp(row_spans[row_span, 1])
         for at in range(len(strip)):
             mean = scale * (means[bottom, at] - means[top, at])
@@ -107,7 +111,8 @@ def _list_promising(
             sides = column_spans[column_span]
             left, right = np.uintp(sides[0]), np.uintp(sides[1])
             excess = strip[right, 0] - strip[left, 0]
-            if excess * abs(excess) > strip[right, 1] - strip[left, 1] + 1e-6:
+            is_large = excess * abs(excess) > strip[right, 1] - strip[left, 1] + 1e-6
+            if is_large and grid.allowed_columns[view, column_span]:
                 box = found[n_found]
                 box[1], box[2], box[3], box[4], box[5] = excess, top, bottom, left, right
                 n_found += 1

@@ -1,0 +1,204 @@
+"""`search_sidebands`: a search for a resonance, without a simulation."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastpem.arrays import Floats, RandomSource
+from fastpem.background.fit import Settings, background_variables, learn_background
+from fastpem.bumps.preparation import BumpSearch, prepare_search
+from fastpem.bumps.scope import RangesLike, Scope
+from fastpem.bumps.test_statistic import Findings, strongest_bumps
+from fastpem.differences.description import strongest_differences
+from fastpem.differences.statistic import DifferenceTest
+from fastpem.events.chunks import Weighting
+from fastpem.events.columns import Variable, listed
+from fastpem.events.matching.copies import originals
+from fastpem.events.matching.reconcile import Adjustments
+from fastpem.events.samples import Sample
+from fastpem.events.sampling import read_samples
+from fastpem.events.tables import EventsLike, open_table
+from fastpem.inference.agreement import Departure
+from fastpem.inference.comparison import (
+    BACKGROUND,
+    BLIND_MODEL,
+    POOL,
+    SIDEBANDS,
+    SIGNAL,
+    Question,
+    stream,
+)
+from fastpem.inference.fingerprint import fingerprint
+from fastpem.inference.result import Outcome, SearchResult, SearchSettings
+from fastpem.inference.toy_plan import ToyPlan
+from fastpem.inference.toys import Toys
+from fastpem.model.forms import FormName
+from fastpem.model.penalty import PenaltyChoice
+from fastpem.progress import unwatched
+from fastpem.sidebands.background import Sidebands
+from fastpem.sidebands.pool import FamilyPool
+from fastpem.sidebands.resonance import require_resonance, resonance_in
+from fastpem.signal.excesses import CLEAR_STATISTIC
+from fastpem.signal.fit import fit_excesses
+from fastpem.signal.record import SignalFit
+from fastpem.systematics.cells import Grid
+from fastpem.systematics.record import Correction
+from fastpem.systematics.terms import Candidates
+
+_MOST_ROUNDS = 6
+_SETTLED = 0.15  # A change of the yield, over the length of its interval.
+
+
+def search_sidebands(
+    data: EventsLike,
+    resonant: Variable,
+    *,
+    variables: Sequence[Variable] | None = None,
+    widths: ArrayLike | None = None,
+    within: RangesLike = None,
+    outside: RangesLike = None,
+    min_width: RangesLike = None,
+    covariance: FormName = "full",
+    penalty: PenaltyChoice = "auto",
+    n_toys: int = 1000,
+    first_toy: int | None = None,
+    executor: Any = None,
+    rng: RandomSource = None,
+    progress: bool | None = None,
+) -> SearchResult:
+    """Look for a narrow peak in one variable, over a background that is smooth in it.
+
+    Parameters
+    ----------
+    data : array, table or paths
+        Observed events.
+    resonant : name or position
+        The variable in which the signal peaks, such as a mass.
+    variables : sequence of names or positions, optional
+        Those among which the signal selects, with or without the resonant one. By default, all
+        numeric columns but identifiers. Together they must not determine the resonant one.
+    widths : (float, float), optional
+        The least and the greatest standard deviation of a resonance. By default the greatest is a
+        tenth of the variable's range, and at most 5% of its value.
+    within, outside, min_width, covariance, penalty, n_toys, first_toy, executor, rng, progress
+        As in `search`.
+
+    Returns
+    -------
+    SearchResult
+        Figures and limits take None in place of its simulation.
+
+    Examples
+    --------
+    >>> import fastpem
+    >>> _, data, _ = fastpem.datasets.dijets(2, 5_000, 100, rng=0)
+    >>> result = fastpem.search_sidebands(data, "mass", n_toys=49, rng=0)
+    >>> result.p_value, round(result.signal.components[0].location["mass"], -2)
+    (0.02, 2500.0)
+    """
+    modelling = Settings.checked(covariance, "normal_scores", penalty)
+    plan, scope = (
+        ToyPlan.checked(n_toys, first_toy, executor, rng, progress),
+        Scope.checked(within, outside, min_width),
+    )
+    observed = _read(data, resonant, variables, scope)
+    masses = observed.values[:, observed.variables.index(resonant)]
+    scope = replace(scope, resonance=resonance_in(masses, resonant, widths))
+    sidebands, n_copies = sidebands_of(observed, scope, plan.seed, progress)
+    observed, settings = sidebands.data, SearchSettings(covariance, penalty, None, {}, None, scope)
+    question = Question(
+        sidebands.simulation(), {}, observed.values, None, modelling, settings, plan.seed, progress
+    )
+
+    pool = FamilyPool.of(observed, sidebands.copies, question.rng(POOL))
+    search = prepare_search(
+        pool, modelling, settings.signal_model, question.rng(BLIND_MODEL), progress
+    )
+    found = strongest_bumps(search, pool.observed)
+    signal, statistic = (
+        _fitted_signal(question, sidebands, search, found),
+        float(found.statistics[0]),
+    )
+    if statistic > CLEAR_STATISTIC:
+        require_resonance(signal, statistic, observed.values, scope)
+    differences = DifferenceTest(pool, Candidates(Grid.of(pool)))
+    adjustments = Adjustments(observed_copies=n_copies, identifiers=observed.origin.identifiers)
+    untested = SearchResult(
+        statistic,
+        *Toys.none(),
+        plan.seed,
+        len(observed.values),
+        replace(signal, adjustments=adjustments),
+        settings,
+        Outcome(0.0, question.simulation.effective_size, statistic, signal.n_signal),
+        {},
+        {},
+        Correction.none(observed),
+        Departure(
+            float(differences(pool.observed)[0]),
+            Toys.none(),
+            (),
+            () if statistic > CLEAR_STATISTIC else strongest_differences(differences),
+        ),
+        fingerprint(question),
+    )
+    return plan.run(untested, search, differences)
+
+
+def _read(
+    data: EventsLike, resonant: Variable, variables: Sequence[Variable] | None, scope: Scope
+) -> Sample:
+    table = open_table(data, "the data")
+    if variables is not None:
+        given = listed(variables, "variables") if np.size(variables) else ()
+        variables = given if resonant in given else (resonant, *given)
+    chosen, left_out = background_variables([table], variables, None)
+    if resonant not in chosen:
+        raise ValueError(
+            f"The resonant variable {resonant!r} is not among the data's numeric columns, "
+            f"{list(chosen)}."
+        )
+    scope.require_variables(chosen)
+    return read_samples(table, chosen, [Weighting(None)])[0].without(left_out)
+
+
+def sidebands_of(
+    observed: Sample, scope: Scope, seed: int, progress: bool | None
+) -> tuple[Sidebands, int]:
+    """The same for every call with a search's seed; and the number of repeated rows left out."""
+
+    def fitted(values: Floats) -> Sidebands:
+        rng = np.random.default_rng(stream(seed, SIDEBANDS))
+        return Sidebands.of(replace(observed, values=values), scope, rng, progress)
+
+    values = observed.values[scope.keeps(observed.values, observed.variables)]
+    scope.require_events(values, observed.variables)
+    sidebands = fitted(values)
+    firsts = originals(values, sidebands.copies[0], np.ones(len(values)))
+    if firsts is not None:
+        sidebands = fitted(values[np.unique(firsts)])
+    return sidebands, len(values) - len(sidebands.data.values)
+
+
+def _fitted_signal(
+    question: Question, sidebands: Sidebands, search: BumpSearch, found: Findings
+) -> SignalFit:
+    """A signal's own copies lie under it, so a clear one is fitted again without them."""
+    signal = None
+    for _ in range(_MOST_ROUNDS if found.statistics[0] > CLEAR_STATISTIC / 2 else 1):
+        earlier, rng = signal, question.rng(SIGNAL)
+        background = learn_background(
+            sidebands.simulation(earlier), question.modelling, question.rng(BACKGROUND), unwatched
+        )
+        signal = fit_excesses(
+            search, found, question.data, background, search.pool.rate, None, rng, question.progress
+        )
+        if earlier and abs(signal.n_signal - earlier.n_signal) <= _SETTLED * np.ptp(
+            signal.n_signal_interval
+        ):
+            break
+    assert signal
+    return signal

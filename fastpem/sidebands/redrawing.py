@@ -1,0 +1,134 @@
+"""Copies of the observed events, with the resonant variable m drawn anew and all others, x, kept.
+
+A model of p(m | x) guides Metropolis steps of a few widths. Each event first steps to a hub, and
+its copies step on from there (Besag and Clifford). If the model is right, an event and its copies
+are then exchangeable. Where it is wrong but smooth, short steps still keep the data's density.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from fastpem.arrays import Floats
+from fastpem.background.fit import Settings, fit_scores, fitted_part
+from fastpem.background.transform_choice import normal_scores
+from fastpem.bumps.scope import Resonance, Scope
+from fastpem.events.matching.precision import NEAREST, rounded_like
+from fastpem.events.samples import Sample
+from fastpem.kernels.lookup import count_up_to
+from fastpem.model.forms import FULL
+from fastpem.model.mixture import Mixture
+from fastpem.model.transform import Standardization, Transform
+from fastpem.progress import OnPass
+from fastpem.sidebands.spectrum import Spectrum, smooth_spectrum
+
+_N_STEPS = 3
+_STEP_WIDTHS = 2.5  # A step's rms length, in the greatest width of a resonance...
+_STEP_EVENTS = 600  # ...or in events, if that is longer. Among so few, no error of the model shows.
+_NARROW = 1.5  # A Gaussian of the model with this many greatest widths could be a resonance.
+_DETERMINED = 1.0  # A spread of m at fixed x, in those widths, that leaves no sidebands.
+
+
+@dataclass(frozen=True, eq=False)
+class Redrawing:
+    column: int
+    spectrum: Spectrum
+    distances: Floats  # Of the spectrum's edges from the first, in steps.
+    transform: Transform  # It leaves m alone.
+    mixture: Mixture | None  # Of the scores of m and x. None if m is independent of x.
+
+    @classmethod
+    def fitted(
+        cls,
+        data: Sample,
+        scope: Scope,
+        resonance: Resonance,
+        rng: np.random.Generator,
+        on_pass: OnPass,
+    ) -> Redrawing:
+        column = data.variables.index(resonance.variable)
+        spectrum = smooth_spectrum(data.values[:, column], scope, resonance)
+        edges, counts = spectrum
+        steps = np.minimum(
+            np.diff(edges) / (_STEP_WIDTHS * resonance.widest(edges[1:])), counts / _STEP_EVENTS
+        )
+        few = fitted_part(data, rng)
+        maps = list(normal_scores(few).maps)
+        maps[column] = Standardization(0.0, 1.0)
+        alone = cls(column, spectrum, np.append(0, steps.cumsum()), Transform(tuple(maps)), None)
+        if len(maps) == 1:
+            return alone
+        values = few.values.copy()
+        values[:, column] = alone._scores_of(values[:, column])
+        settings = Settings(None, FULL, "normal_scores", "auto")
+        fit, _ = fit_scores(replace(few, values=values), alone.transform, settings, rng, on_pass)
+        if resonance.variable not in fit.selected_variables or len(fit.selected_variables) < 2:
+            return alone
+        return replace(alone, mixture=alone._without_peaks(fit.mixture, resonance, data))
+
+    def copies(
+        self, events: Floats, n_copies: int, rng: np.random.Generator, like: Floats
+    ) -> Floats:
+        """(copies, events, p). Their m is rounded `like` that of other events, if theirs is."""
+        scores = self.transform.forward(events, rng)
+        places = np.interp(events[:, self.column], self.spectrum.edges, self.distances)
+        hubs = self._stepped(places, scores, rng)
+        places = np.array([self._stepped(hubs, scores, rng) for _ in range(n_copies)])
+        drawn = np.interp(places.ravel(), self.distances, self.spectrum.edges)
+        copies = np.tile(events, (n_copies, 1, 1))
+        copies[..., self.column] = rounded_like(drawn, like[:, self.column], NEAREST).reshape(
+            places.shape
+        )
+        return copies
+
+    def _stepped(self, places: Floats, scores: Floats, rng: np.random.Generator) -> Floats:
+        length, now = self.distances[-1], self._log_density(places, scores)
+        for _ in range(_N_STEPS):
+            # A step is reflected at the ends, which keeps it symmetric.
+            trials = np.abs(
+                (places + rng.standard_normal(len(places)) + length) % (2 * length) - length
+            )
+            then = self._log_density(trials, scores)
+            is_taken = then - now > -rng.standard_exponential(len(places))
+            places, now = np.where(is_taken, trials, places), np.where(is_taken, then, now)
+        return places
+
+    def _log_density(self, places: Floats, scores: Floats) -> Floats:
+        """The model's ln p(m) + ln p(x | m), with m measured in steps."""
+        edges, counts = self.spectrum
+        bins = count_up_to(self.distances[1:-1], places)
+        logs = np.log((counts + 1e-300) / (np.diff(self.distances) + 1e-300))
+        if self.mixture is None:
+            return logs[bins]
+        centres = self._scores_of((edges[1:] + edges[:-1]) / 2)
+        logs -= self.mixture.marginal(np.array([self.column])).log_density(centres[:, None])
+        scores[:, self.column] = centres[bins]
+        return logs[bins] + self.mixture.log_density(scores)
+
+    def _scores_of(self, values: Floats) -> Floats:
+        edges, counts = self.spectrum
+        below = np.interp(values, edges, np.append(0, counts.cumsum()))
+        return np.asarray(ndtri((below + 0.5) / (counts.sum() + 1)))
+
+    def _without_peaks(self, mixture: Mixture, resonance: Resonance, data: Sample) -> Mixture:
+        """A resonance must not hold its own events in place."""
+        j, edges = self.column, self.spectrum.edges
+        centres = np.interp(mixture.means[:, j], self._scores_of(edges), edges)
+        low, high = (
+            self._scores_of(centres + side * resonance.widest(centres)) for side in (-1, 1)
+        )
+        widest = (high - low) / 2
+        spreads = np.linalg.inv(mixture.covariances)[:, j, j] ** -0.5
+        widths = np.sqrt(mixture.covariances[:, j, j])
+        is_determined = (spreads < _DETERMINED * widest) & (spreads < widths / 2)
+        if mixture.proportions[is_determined].sum() > 0.5:
+            others = [name for name in data.variables if name != resonance.variable]
+            raise ValueError(
+                f"The variables {others} determine {resonance.variable!r} to within the width of a "
+                "resonance, so an event with the same values has no sidebands. Leave one of them "
+                "out, or divide it by the resonant variable."
+            )
+        kept = (widths > _NARROW * widest) | (mixture.proportions == mixture.proportions.max())
+        shares = mixture.proportions[kept]
+        return Mixture(shares / shares.sum(), mixture.means[kept], mixture.covariances[kept])
