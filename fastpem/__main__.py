@@ -30,6 +30,28 @@ def _variation(text: str) -> tuple[str, str]:
     return name, source or name
 
 
+def _add_search_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    for option, words, meaning in (
+        ("--within", ("NAME", "LOW", "HIGH"), "where the signal's centre may lie"),
+        ("--outside", ("NAME", "LOW", "HIGH"), "a range to mask"),
+        ("--min-width", ("NAME", "WIDTH"), "the least width of a signal"),
+    ):
+        add(
+            option,
+            action="append",
+            default=[],
+            nargs=len(words),
+            metavar=words,
+            help=f"{meaning}; may be repeated",
+        )
+    add("--seed", type=_count)
+    add("--toys", type=_count, default=1000, help="the most toys to run (default: 1000)")
+    add("--first-toy", type=_count, help="makes this a shard, which runs all its toys")
+    add("--save", metavar="FILE", help="write the result as JSON")
+    add("--figure", metavar="FILE", help="write the summary figure as PNG, PDF or SVG")
+
+
 def _parser() -> _Parser:
     parser = _Parser(prog="fastpem", description=fastpem.__doc__)
     parser.add_argument("--version", action="version", version=fastpem.__version__)
@@ -80,11 +102,25 @@ def _parser() -> _Parser:
         default="smooth",
         help="none trusts the simulation",
     )
-    add("--seed", type=_count)
-    add("--toys", type=_count, default=1000, help="the most toys to run (default: 1000)")
-    add("--first-toy", type=_count, help="makes this a shard, which runs all its toys")
-    add("--save", metavar="FILE", help="write the result as JSON")
-    add("--figure", metavar="FILE", help="write the summary figure as PNG, PDF or SVG")
+    _add_search_options(command)
+
+    command = commands.add_parser(
+        "search-sidebands", help="look for a resonance, without a simulation"
+    )
+    command.set_defaults(run=jobs.search_sidebands)
+    add = command.add_argument
+    add("data", help="a file, 'file.root:tree' or a quoted glob")
+    add("resonant", help="the column in which the signal peaks")
+    add(
+        "--variables",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="further columns to search in",
+    )
+    add("--widths", nargs=2, type=float, metavar=("LEAST", "GREATEST"), help="of a resonance")
+    _add_search_options(command)
 
     command = commands.add_parser("merge", help="join the toys of saved shards")
     command.set_defaults(run=jobs.merge)

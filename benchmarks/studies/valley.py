@@ -12,8 +12,6 @@ CASES = {
     f"{name}-{n_simulated}": (n_simulated, is_rotated, scale)
     for name, is_rotated, scale in (
         ("plain", False, 1),
-        ("rotated", True, 1),
-        ("narrow", False, 0.5),
         ("rotated-narrow", True, 0.5),
     )
     for n_simulated in (500, 10_000)

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastpem.arrays import Flags, Floats
 from fastpem.events.columns import Variable
+from fastpem.events.samples import Sample, effective_weights, require_events
 
 type Range = tuple[float, float]
 type RangesLike = Mapping[Variable, Any] | None
@@ -86,7 +87,24 @@ class Scope:
         is_kept = np.ones(len(events), dtype=bool)
         for name in self.outside:
             is_kept &= ~self.is_masked(name, events[:, names.index(name)])
+        if self.resonance:
+            values = events[:, names.index(self.resonance.variable)]
+            is_kept &= values == values.clip(*self.resonance.ends)
         return is_kept
+
+
+def cut(sample: Sample, scope: Scope, role: str = "the simulation") -> tuple[Sample, float]:
+    """The events outside the mask, and their share of the weight."""
+    if not scope.outside:
+        return sample, 1.0
+    rows = np.flatnonzero(scope.keeps(sample.values, sample.variables))
+    require_events(len(rows), f"{role} that can be searched")
+    weights = effective_weights(sample.all_weights[rows])
+    kept = replace(sample, values=sample.values[rows], weights=weights, rows=sample.rows_at(rows))
+    size = sample.origin.effective_size * kept.effective_size / sample.effective_size
+    return replace(kept, origin=sample.origin._replace(effective_size=size)), float(
+        sample.shares[rows].sum()
+    )
 
 
 def _items(given: RangesLike, option: str) -> list[tuple[Variable, Any]]:

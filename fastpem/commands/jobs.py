@@ -1,12 +1,15 @@
-"""`fastpem search`, `merge` and `show`."""
+"""`fastpem search`, `search-sidebands`, `merge` and `show`."""
 
 import os
 from argparse import Namespace
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import fastpem
+from fastpem.events.columns import Variable
 from fastpem.events.files import Files, expand
 from fastpem.events.tables import open_table
 from fastpem.extras import require
@@ -18,25 +21,53 @@ from fastpem.report.saving import replacing, writable_target
 def search(options: Namespace) -> None:
     simulation, paths = _simulation(options)
     inputs = [file for path in (*paths, options.data) for file in Files(path).files]
-    variations = _variations(options, inputs)
+    run = partial(
+        fastpem.search,
+        simulation,
+        options.data,
+        weights=options.weights,
+        expected_background=options.expected_background,
+        variations=_variations(options, inputs),
+        mismodelling=None if options.mismodelling == "none" else "smooth",
+    )
+    _run_search(run, options, simulation, inputs, _naming(paths[0]))
+
+
+def search_sidebands(options: Namespace) -> None:
+    named = _naming(options.data)
+    run = partial(
+        fastpem.search_sidebands, options.data, named(options.resonant), widths=options.widths
+    )
+    _run_search(run, options, None, Files(options.data).files, named)
+
+
+def _naming(path: str) -> Callable[[str], Variable]:
+    """The columns of a bare array are named by their positions."""
+    is_bare = open_table(path, "the events").is_bare
+    return lambda word: int(word) if is_bare and word.isdecimal() else word
+
+
+def _run_search(
+    run: Callable[..., Any],
+    options: Namespace,
+    simulation: Any,
+    inputs: Sequence[Any],
+    named: Callable[[str], Variable],
+) -> None:
     _check_outputs([options.save, options.figure], [file.path for file in inputs])
     if options.figure:
         _check_figure(options.figure)
     if options.first_toy is not None and options.seed is None:
         raise ValueError("Shards can only be merged if they share a seed. Give --seed.")
-    variables = options.variables
-    if open_table(paths[0], "the simulation").is_bare:
-        variables = [int(name) if name.isdecimal() else name for name in variables]
-
+    outside: dict[Variable, list[list[str]]] = {}
+    for name, *ends in options.outside:
+        outside.setdefault(named(name), []).append(ends)
     try:
-        result = fastpem.search(
-            simulation,
-            options.data,
-            variables=variables,
-            weights=options.weights,
-            expected_background=options.expected_background,
-            variations=variations,
-            mismodelling=None if options.mismodelling == "none" else "smooth",
+        result = run(
+            variables=[*map(named, options.variables)],
+            within={named(name): ends for name, *ends in options.within},
+            outside=outside,
+            min_width={named(name): width for name, width in options.min_width},
             n_toys=options.toys,
             first_toy=options.first_toy,
             rng=options.seed,

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 from fastpem.arrays import Flags, Floats, RandomSource
 from fastpem.background.fit import Background
 from fastpem.bumps.preparation import prepare_search
+from fastpem.bumps.scope import cut
 from fastpem.bumps.test_statistic import BumpTest, strongest_bumps
 from fastpem.em.expected_count import Rate
 from fastpem.events.matching.reconcile import Reconciled, reconcile
@@ -17,13 +19,17 @@ from fastpem.events.tables import EventsLike
 from fastpem.inference.inputs import read_signal, read_simulation_again, whole_number
 from fastpem.inference.result import SearchResult, require_result
 from fastpem.inference.running import ToyRun
+from fastpem.inference.sidebands import sidebands_again
 from fastpem.inference.tail import Tail, extrapolate, fit_tail, log_labellings
 from fastpem.inference.toys import ENOUGH_EXCEEDANCES, p_value, reaches, significance
 from fastpem.permutation.pool import Pool, pool_events
 from fastpem.printing import Printable
 from fastpem.progress import progress_bar
+from fastpem.sidebands.background import Sidebands
+from fastpem.sidebands.pool import FamilyPool
 from fastpem.systematics.adjustment import recorrected
 from fastpem.systematics.declared.processes import SimulationLike
+from fastpem.systematics.record import Correction
 
 EVIDENCE = 3.0  # Sigma.
 
@@ -74,6 +80,7 @@ def injection_scan(
         The search whose settings and correction are used. Its variations are not fitted.
     simulation, signal : array, table or paths
         That search's simulation, and simulated signal events, of which only the shape matters.
+        After `search_sidebands`, its data take the place of the simulation.
     yields : sequence of float
         The mean numbers of signal events to add. The search does not know what was added.
     weights, signal_weights : array or column name, optional
@@ -93,39 +100,46 @@ def injection_scan(
     require_result(result)
     n_experiments = whole_number(n_experiments, "n_experiments", 1, 10**6)
     generator = np.random.default_rng(rng)
-    sample, _ = read_simulation_again(result.background, simulation, weights, {}, generator)
-    sample = result.correction.applied_to(sample)
-    planted = read_signal(result.background, signal, signal_weights)
+    scope, planted = result.settings.scope, read_signal(result.background, signal, signal_weights)
     means = _checked_yields(yields, planted)
     modelling, model = result.background.settings, result.settings.signal_model
-    background, samples = _background_pool(result, sample, generator)
-    planted = samples.alike(planted)
-
-    def corrected(pool: Pool) -> Pool:
-        return (
-            recorrected(pool, sample, result.correction) if result.settings.mismodelling else pool
+    planted, efficiency = cut(planted, scope, "the signal")
+    experiments: _OverSimulation | _OverSidebands
+    if scope.resonance:
+        sidebands = sidebands_again(result, simulation)
+        experiments = _OverSidebands(
+            sidebands, FamilyPool.of(sidebands.data, sidebands.copies, generator)
         )
+        planted, share = sidebands.in_range(planted)
+        efficiency *= share
+    else:
+        sample, _ = read_simulation_again(result.background, simulation, weights, {}, generator)
+        sample, _ = cut(result.correction.applied_to(sample), scope)
+        pool, samples = _background_pool(result, sample, generator)
+        correction = result.correction if result.settings.mismodelling else None
+        experiments, planted = _OverSimulation(sample, correction, pool), samples.alike(planted)
+    background = experiments.pool
 
     toys = result.toys
     if len(toys) < _N_TOYS or result.nuisances:
-        pool = background.with_data(
+        pool = experiments.with_data(
             background.toy(generator).labels[0], planted.values[:0], generator
         )
-        search = prepare_search(corrected(pool), modelling, model, generator, progress)
+        search = prepare_search(experiments.corrected(pool), modelling, model, generator, progress)
         seed = np.random.SeedSequence(generator.integers(2**63))
         toys = ToyRun(BumpTest(search), seed).run(range(_N_TOYS), None, None, progress).statistics
 
     statistics = np.empty((len(means), n_experiments))
     with progress_bar(progress, "Injecting", "experiments", statistics.size) as bar:
-        for row, mean in zip(statistics, means, strict=True):
+        for row, mean in zip(statistics, efficiency * means, strict=True):
             # Like the real search's, this model has met the signal, but not as data.
             typical = _draw(planted, round(mean), generator)
-            pool = background.with_data(background.is_data, typical, generator)
+            pool = experiments.with_data(background.is_data, typical, generator)
             blind_model = prepare_search(pool, modelling, model, generator).blind_model
             for experiment in range(n_experiments):
                 toy = background.toy(generator)
                 added = _draw(planted, generator.poisson(mean), generator)
-                pool = corrected(background.with_data(toy.labels[0], added, generator))
+                pool = experiments.corrected(experiments.with_data(toy.labels[0], added, generator))
                 labelling = replace(pool.observed, pulls=pool.observed.pulls + toy.pulls)
                 search = prepare_search(pool, blind_model, model, generator)
                 row[experiment] = strongest_bumps(search, labelling).statistics[0]
@@ -135,6 +149,29 @@ def injection_scan(
     judged = np.array([[_significance(toys, tail, found) for found in row] for row in statistics])
     ceiling, _ = _significance(toys, tail, math.inf)
     return InjectionScan(means, judged[..., 0], judged[..., 1].mean(axis=1) >= 0.5, ceiling)
+
+
+class _OverSimulation(NamedTuple):
+    simulation: Sample
+    correction: Correction | None
+    pool: Pool
+
+    def with_data(self, labels: Flags, added: Floats, rng: np.random.Generator) -> Pool:
+        return self.pool.with_data(labels, added, rng)
+
+    def corrected(self, pool: Pool) -> Pool:
+        return recorrected(pool, self.simulation, self.correction) if self.correction else pool
+
+
+class _OverSidebands(NamedTuple):
+    sidebands: Sidebands
+    pool: FamilyPool
+
+    def with_data(self, labels: Flags, added: Floats, rng: np.random.Generator) -> Pool:
+        return self.pool.with_families(labels, added, self.sidebands.copies_of(added, rng))
+
+    def corrected(self, pool: Pool) -> Pool:
+        return pool
 
 
 def _background_pool(
@@ -147,7 +184,7 @@ def _background_pool(
     expectation = result.settings.expected_background
     n_events = max(round(expectation[0]), 2) if expectation else result.n_observed
     drawn = result.background.sample(n_events, rng=rng)
-    samples = reconcile(simulation, drawn)
+    samples = reconcile(simulation, drawn[result.settings.scope.keeps(drawn, simulation.variables)])
     simulation = samples.simulation
     rate = Rate.of(expectation, simulation.origin.effective_size)._replace(expected=n_events)
     return pool_events(simulation, samples.data, rate, rng), samples

@@ -110,12 +110,14 @@ def _shared_variables(
 
 def read_simulation_again(
     background: Background,
-    simulation: SimulationLike | Background,
+    simulation: SimulationLike | Background | None,
     weights: WeightsLike,
     variations: dict[str, Any],
     rng: np.random.Generator,
 ) -> tuple[Sample, dict[str, Variation]]:
     """The simulation of a search's `background`, with the same column of weights by default."""
+    if simulation is None:
+        raise ValueError("This search had a simulation. Pass it here too, and not None.")
     earlier = background.simulation
     budget = Budget.by_memory(len(earlier.variables), rng)
     if isinstance(simulation, Background):

@@ -11,17 +11,21 @@ from scipy.special import xlog1py
 from fastpem.arrays import Floats, RandomSource
 from fastpem.background.fit import Background, fit_scores
 from fastpem.blas import serial_blas
+from fastpem.bumps.scope import cut
 from fastpem.events.matching.reconcile import reconcile
 from fastpem.events.samples import Sample, WeightsLike, effective_weights
 from fastpem.events.tables import EventsLike
 from fastpem.inference.comparison import Question, adjust
 from fastpem.inference.inputs import read_signal, read_simulation_again, variations_again
+from fastpem.inference.masks import masked
 from fastpem.inference.result import SearchResult, require_result
+from fastpem.inference.sidebands import sidebands_again
 from fastpem.printing import Printable
 from fastpem.progress import OnPass, progress_bar
 from fastpem.systematics.adjustment import Adjusted
 from fastpem.systematics.declared.processes import SimulationLike
 from fastpem.systematics.declared.variations import (
+    Variation,
     VariationsLike,
     following,
     require_plausible,
@@ -69,7 +73,7 @@ class _Template(NamedTuple):
 
 def upper_limit(
     result: SearchResult,
-    simulation: SimulationLike | Background,
+    simulation: SimulationLike | Background | None,
     data: EventsLike,
     signal: EventsLike,
     *,
@@ -87,6 +91,7 @@ def upper_limit(
         The search whose variables, rate, variations and `mismodelling` are used.
     simulation, data, signal : array, table or paths
         That search's samples, and simulated signal events, of which only the shape matters.
+        After `search_sidebands` the simulation is None.
     weights, signal_weights, variations : optional
         As in `search`. They are needed only where the search did not have them as columns.
 
@@ -101,20 +106,28 @@ def upper_limit(
     """
     require_result(result)
     background, generator = result.background, np.random.default_rng(rng)
-    declared = variations_again(result, variations)
-    sample, varied = read_simulation_again(background, simulation, weights, declared, generator)
-    expectation = result.settings.expected_background
-    require_plausible(varied, has_rate=expectation is not None)
-    values, planted = background.read_data(data), read_signal(background, signal, signal_weights)
-    if len(values) != (n_rows := result.n_observed + result.adjustments.observed_copies):
+    scope, values = result.settings.scope, background.read_data(data)
+    planted, efficiency = cut(read_signal(background, signal, signal_weights), scope, "the signal")
+    sidebands = sidebands_again(result, data) if scope.resonance else None
+    varied: dict[str, Variation] = {}
+    if sidebands:
+        sample, values = sidebands.simulation(), sidebands.data.values
+        planted, share = sidebands.in_range(planted)
+        efficiency *= share
+    else:
+        declared = variations_again(result, variations)
+        sample, varied = read_simulation_again(background, simulation, weights, declared, generator)
+        require_plausible(varied, has_rate=result.settings.expected_background is not None)
+        samples = reconcile(sample, values)
+        samples, varied, _ = masked(samples, following(varied, samples), scope)
+        sample, values, planted = samples.simulation, samples.data, samples.alike(planted)
+    if len(values) != result.n_observed:
         raise ValueError(
-            f"The search had {n_rows:,} observed events, but `data` has "
+            f"The search had {result.n_observed:,} observed events, but `data` has "
             f"{len(values):,}. Pass the same data, or search these first."
         )
-    samples = reconcile(sample, values)
-    sample, values, varied = samples.simulation, samples.data, following(varied, samples)
     with progress_bar(progress, "Fitting the signal", "passes") as bar:
-        bins_of, unseen = _binning(background, samples.alike(planted), generator, bar.update)
+        bins_of, unseen = _binning(background, planted, generator, bar.update)
 
     def template(events: Sample) -> _Template:
         return _Template.of(bins_of(events.values), events)
@@ -124,9 +137,18 @@ def upper_limit(
     )
     adjusted = adjust(question)[1]
     fitted = template(corrected_simulation(adjusted, adjusted.fit))
-    model = _Counts(template(unseen), fitted, *_nuisance_shifts(adjusted, bins_of))
+    excess = template(unseen)
+    if sidebands:  # A signal's own copies raise the background under it, which hides a part of it.
+        leaks = [
+            template(replace(unseen, values=own)).shares
+            for own in sidebands.copies_of(unseen.values, generator)
+        ]
+        excess = excess._replace(shares=excess.shares - np.mean(leaks, axis=0))
+    model = _Counts(excess, fitted, *_nuisance_shifts(adjusted, bins_of))
     observed = np.bincount(bins_of(values), minlength=_N_BINS).astype(float)
-    return UpperLimit(model.limit(observed), model.expected_limit(observed))
+    return UpperLimit(
+        model.limit(observed) / efficiency, model.expected_limit(observed) / efficiency
+    )
 
 
 def _nuisance_shifts(

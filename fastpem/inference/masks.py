@@ -2,26 +2,9 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from fastpem.bumps.scope import Scope
+from fastpem.bumps.scope import Scope, cut
 from fastpem.events.matching.reconcile import Reconciled
-from fastpem.events.samples import Sample, effective_weights, require_events
 from fastpem.systematics.declared.variations import Side, Variation
-
-
-def cut(sample: Sample, scope: Scope, role: str = "the simulation") -> tuple[Sample, float]:
-    """The events outside the mask, and their share of the weight."""
-    if not scope.outside:
-        return sample, 1.0
-    rows = np.flatnonzero(scope.keeps(sample.values, sample.variables))
-    require_events(len(rows), f"{role} outside the mask")
-    weights = effective_weights(sample.all_weights[rows])
-    kept = replace(sample, values=sample.values[rows], weights=weights, rows=sample.rows_at(rows))
-    size = sample.origin.effective_size * kept.effective_size / sample.effective_size
-    return replace(kept, origin=sample.origin._replace(effective_size=size)), float(
-        sample.shares[rows].sum()
-    )
 
 
 def masked(

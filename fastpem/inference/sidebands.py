@@ -35,6 +35,7 @@ from fastpem.inference.fingerprint import fingerprint
 from fastpem.inference.result import Outcome, SearchResult, SearchSettings
 from fastpem.inference.toy_plan import ToyPlan
 from fastpem.inference.toys import Toys
+from fastpem.kernels.layout import ABSENT
 from fastpem.model.forms import FormName
 from fastpem.model.penalty import PenaltyChoice
 from fastpem.progress import unwatched
@@ -123,7 +124,7 @@ def search_sidebands(
         float(found.statistics[0]),
     )
     if statistic > CLEAR_STATISTIC:
-        require_resonance(signal, statistic, observed.values, scope)
+        require_resonance(signal, observed.values, scope)
     differences = DifferenceTest(pool, Candidates(Grid.of(pool)))
     adjustments = Adjustments(observed_copies=n_copies, identifiers=observed.origin.identifiers)
     untested = SearchResult(
@@ -181,6 +182,13 @@ def sidebands_of(
     if firsts is not None:
         sidebands = fitted(values[np.unique(firsts)])
     return sidebands, len(values) - len(sidebands.data.values)
+
+
+def sidebands_again(result: SearchResult, data: EventsLike) -> Sidebands:
+    """Those of a search in sidebands, which may have been loaded from a file."""
+    background = result.background
+    observed = replace(background.simulation, values=background.read_data(data), weights=ABSENT)
+    return sidebands_of(observed, result.settings.scope, result.seed, False)[0]
 
 
 def _fitted_signal(

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastpem.arrays import Floats
 from fastpem.blas import serial_blas
-from fastpem.bumps.scope import Scope
+from fastpem.bumps.scope import Scope, cut
 from fastpem.events.samples import Origin, Sample, effective_weights
 from fastpem.progress import progress_bar
 from fastpem.sidebands.redrawing import Redrawing
@@ -34,7 +34,17 @@ class Sidebands:
 
     def copies_of(self, events: Floats, rng: np.random.Generator) -> Floats:
         """As many copies of other events, such as a simulated signal."""
+        if not len(events):
+            return self.copies[:, :0]
         return self.redrawing.copies(events, len(self.copies), rng, self.data.values)
+
+    def in_range(self, signal: Sample) -> tuple[Sample, float]:
+        """The events within the spectrum, and their share of the weight."""
+        (low, high), name = (
+            self.redrawing.spectrum.edges[[0, -1]],
+            self.data.variables[self.redrawing.column],
+        )
+        return cut(signal, Scope(outside={name: ((-np.inf, low), (high, np.inf))}), "the signal")
 
     def simulation(self, signal: SignalFit | None = None) -> Sample:
         """The copies of a `signal`'s events are no background, and lose their weight."""

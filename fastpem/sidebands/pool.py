@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fastpem.arrays import Floats, Integers
+from fastpem.arrays import Flags, Floats, Integers
 from fastpem.em.expected_count import UNKNOWN_RATE
 from fastpem.events.samples import Sample
 from fastpem.permutation.pool import Labellings, Pool
@@ -13,9 +13,7 @@ from fastpem.permutation.strata import Strata
 
 @dataclass(frozen=True, eq=False)
 class FamilyPool(Pool):
-    families: Integers = field(
-        kw_only=True
-    )  # (members, families): rows of the pool, the data's first
+    families: Integers = field(kw_only=True)  # (members, families): rows of the pool
 
     @classmethod
     def of(cls, data: Sample, copies: Floats, rng: np.random.Generator) -> FamilyPool:
@@ -33,6 +31,19 @@ class FamilyPool(Pool):
             0.0,
             UNKNOWN_RATE,
             families=order.argsort().reshape(-1, n_data),
+        )
+
+    def with_families(self, labels: Flags, added: Floats, copies: Floats) -> FamilyPool:
+        """The pool in which the `labels` are the observed ones, and `added` events are data too."""
+        members = np.vstack([added, *copies])
+        rows = len(labels) + np.arange(len(members)).reshape(len(self.families), len(added))
+        return replace(
+            self,
+            events=replace(self.events, values=np.vstack([self.events.values, members])),
+            is_data=np.append(labels, np.arange(len(members)) < len(added)),
+            strata=np.zeros(len(labels) + len(members), dtype=np.intp),
+            n_observed=self.n_observed + len(added),
+            families=np.hstack([self.families, rows]),
         )
 
     def toy(self, rng: np.random.Generator) -> Labellings:

@@ -8,6 +8,7 @@ are then exchangeable. Where it is wrong but smooth, short steps still keep the 
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.ndimage import minimum_filter1d
 from scipy.special import ndtri
 
 from fastpem.arrays import Floats
@@ -48,7 +49,7 @@ class Redrawing:
         on_pass: OnPass,
     ) -> Redrawing:
         column = data.variables.index(resonance.variable)
-        spectrum = smooth_spectrum(data.values[:, column], scope, resonance)
+        spectrum = smooth_spectrum(_unrounded(data.values[:, column], rng), scope, resonance)
         edges, counts = spectrum
         steps = np.minimum(
             np.diff(edges) / (_STEP_WIDTHS * resonance.widest(edges[1:])), counts / _STEP_EVENTS
@@ -72,7 +73,9 @@ class Redrawing:
     ) -> Floats:
         """(copies, events, p). Their m is rounded `like` that of other events, if theirs is."""
         scores = self.transform.forward(events, rng)
-        places = np.interp(events[:, self.column], self.spectrum.edges, self.distances)
+        places = np.interp(
+            _unrounded(events[:, self.column], rng), self.spectrum.edges, self.distances
+        )
         hubs = self._stepped(places, scores, rng)
         places = np.array([self._stepped(hubs, scores, rng) for _ in range(n_copies)])
         drawn = np.interp(places.ravel(), self.distances, self.spectrum.edges)
@@ -132,3 +135,12 @@ class Redrawing:
         kept = (widths > _NARROW * widest) | (mixture.proportions == mixture.proportions.max())
         shares = mixture.proportions[kept]
         return Mixture(shares / shares.sum(), mixture.means[kept], mixture.covariances[kept])
+
+
+def _unrounded(values: Floats, rng: np.random.Generator) -> Floats:
+    """If many values are tied, each is spread over the least step between those near it."""
+    distinct, places = np.unique(values, return_inverse=True)
+    if not 1 < len(distinct) < 0.9 * len(values):
+        return values
+    steps = minimum_filter1d(np.diff(distinct, append=np.inf), 41)
+    return values + steps[places] * rng.uniform(-0.5, 0.5, len(values))

@@ -4,20 +4,20 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import xlogy
 
 from fastpem.arrays import Floats
 from fastpem.bumps.confinement import SIDEBAND
 from fastpem.bumps.scope import Resonance, Scope, checked_range
 from fastpem.events.columns import Variable
+from fastpem.sidebands.count_fit import CountFit
 from fastpem.signal.record import SignalFit
 
 _FEWEST_VALUES = 30
 _SHARE_OF_RANGE, _SHARE_OF_VALUE = 0.1, 0.05  # The default greatest width is the lesser.
 _WIDTH_RATIO = 25  # Of the default widths.
 _EVENTS_AT_A_CUT = 5  # Within one greatest width of an end. With fewer, the spectrum dies out.
-_BAND = (2.0, 5.0)  # A sideband's reach from the centre, in widths.
-_MISFIT, _MISFIT_SHARE = 20.0, 0.2  # A deviance of the sidebands, and its share of the statistic.
+_NEAREST_CUT = 2.0  # From a resonance's centre, in its widths.
+_LOCAL_EDGES = np.linspace(-8, 8, 49)  # Likewise.
 _TOO_WIDE = 1.6
 
 
@@ -44,25 +44,26 @@ def resonance_in(values: Floats, variable: Variable, widths: ArrayLike | None) -
     # A cluster with a gap behind it is a resonance beyond the background, and marks no cut.
     n_behind = (np.abs(np.abs(values[:, None] - ends) / resonance.widest(ends) - 7) < 2).sum(axis=0)
     is_cut = (n_near >= _EVENTS_AT_A_CUT) & (n_behind >= n_near / 10)
-    # Rounded values stand for half a step to either side.
-    half_step = np.diff(distinct).min() / 2 * np.array([-1, 1])
-    low, high = np.where(is_cut, ends + half_step, resonance.ends).tolist()
+    # A cut may leave the last of some rounded values only partly filled, so that one is left out.
+    is_rounded = (values[:, None] == ends).sum(axis=0) >= _EVENTS_AT_A_CUT
+    ends = np.where(is_rounded, (ends + distinct[[1, -2]]) / 2, ends)
+    low, high = np.where(is_cut, ends, resonance.ends).tolist()
     return resonance._replace(ends=(low, high))
 
 
-def require_resonance(signal: SignalFit, statistic: float, data: Floats, scope: Scope) -> None:
-    """A step, an edge or a broad peak makes a significant bump too, but not a smooth rest."""
+def require_resonance(signal: SignalFit, data: Floats, scope: Scope) -> None:
+    """A step, an edge or a broad peak makes a significant bump too."""
     if (resonance := scope.resonance) is None or not signal.components:
         return
     name, component = resonance.variable, signal.components[0]
     centre, width = component.location[name], component.width[name]
     cuts = np.append(resonance.ends, scope.outside.get(name, ()))
-    if np.abs(cuts - centre).min() < _BAND[0] * width:
+    if np.abs(cuts - centre).min() < _NEAREST_CUT * width:
         cause = "lies too near an end or a mask to have a sideband on each side"
     elif width > _TOO_WIDE * resonance.widest(np.array(centre)):
         cause = "is wider than a resonance may be"
-    elif _sideband_deviance(signal, data, name) > max(_MISFIT, _MISFIT_SHARE * statistic):
-        cause = "has sidebands that do not follow a smooth background, as at a step or an edge"
+    elif _is_step(signal, data, scope, resonance):
+        cause = "is more like a step or an edge of the background than like a peak"
     else:
         return
     raise ValueError(
@@ -73,28 +74,25 @@ def require_resonance(signal: SignalFit, statistic: float, data: Floats, scope: 
     )
 
 
-def _sideband_deviance(signal: SignalFit, data: Floats, name: Variable) -> float:
-    """Among the events that look like the signal in the other variables."""
-    simulation, component = signal.background.simulation, signal.components[0]
-    column, log_ratio = simulation.variables.index(name), signal.scorer(None)
+def _is_step(signal: SignalFit, data: Floats, scope: Scope, resonance: Resonance) -> bool:
+    """Whether a step fits better than a peak, among events like the signal in other variables."""
+    name, component = resonance.variable, signal.components[0]
+    centre, width = component.location[name], max(component.width[name], resonance.least_width)
+    column, centred = signal.background.variables.index(name), data.copy()
+    centred[:, column] = centre
+    likeness, weights = signal.scorer(None)(centred), signal.scorer(signal.proportion)(data)
+    least = np.quantile(likeness, 0.2, weights=weights + 1e-300, method="inverted_cdf")
 
-    def likeness(events: Floats) -> Floats:
-        centred = events.copy()
-        centred[:, column] = component.location[name]
-        return log_ratio(centred)
-
-    ratios = np.exp(log_ratio(simulation.values).clip(max=50))
-    weights = len(data) * simulation.shares * (1 - signal.proportion + signal.proportion * ratios)
-    probabilities = signal.scorer(signal.proportion)(data)
-    least = np.quantile(likeness(data), 0.2, weights=probabilities + 1e-300, method="inverted_cdf")
-    edges = component.location[name] + component.width[name] * np.array(
-        [-_BAND[1], -_BAND[0], *_BAND]
+    edges = centre + width * _LOCAL_EDGES
+    is_open = (edges == edges.clip(*resonance.ends)) & ~scope.is_masked(name, edges)
+    is_open = is_open[1:] & is_open[:-1]
+    counts = np.histogram(data[likeness >= least - 1e-9, column], edges)[0][is_open]
+    u = (_LOCAL_EDGES[1:] + _LOCAL_EDGES[:-1])[is_open] / 2
+    powers = u ** np.arange(3)[:, None]
+    smooth = CountFit.of(counts.astype(float), np.ones(len(u)), powers)
+    steps = (
+        smooth.with_term(np.sign(u - place)) for place in _LOCAL_EDGES[np.abs(_LOCAL_EDGES) < 3]
     )
-    observed, expected = (
-        np.histogram(events[:, column], edges, weights=own * (likeness(events) >= least - 1e-9))[0][
-            ::2
-        ]
-        for events, own in ((data, 1.0), (simulation.values, weights))
+    return (
+        min(fit.deviance for fit in steps) < smooth.with_peak(powers * np.exp(-(u**2) / 2)).deviance
     )
-    deviances = 2 * (xlogy(observed, observed / (expected + 0.5)) - observed + expected + 0.5)
-    return float(deviances.sum() / (1 + len(data) / simulation.effective_size))

@@ -4,22 +4,23 @@ The log of the background is a spline, whose terms join one at a time if the cou
 Peaks compete in that choice, so that a resonance does not buy the terms that would swallow it.
 """
 
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import xlogy
 
 from fastpem.arrays import Floats
 from fastpem.bumps.confinement import SIDEBAND
 from fastpem.bumps.scope import Resonance, Scope
+from fastpem.sidebands.count_fit import CountFit
 
 _N_BINS = 1024
 _OPEN_END = 4.0  # So many of the greatest widths are added where the spectrum dies out.
-_MOST_TERMS = 24
+_MOST_TRIALS = 30
 _MOST_KNOTS = 64
-_POWER_PRICE, _KNOT_PRICE, _PEAK_PRICE = 2.0, 7.0, 12.0  # In deviance.
-_PEAK_WIDTHS = 0.5 ** np.arange(0, 5, 0.5)  # Over the greatest.
-_MOST_STEPS = 50
+_POWER_PRICE, _KNOT_PRICE, _PEAK_PRICE = 2.0, 7.0, 14.0  # In deviance.
+_PEAK_WIDTHS = 0.6 ** np.arange(7)  # Over the greatest.
 
 
 class Spectrum(NamedTuple):
@@ -35,32 +36,43 @@ def smooth_spectrum(values: Floats, scope: Scope, resonance: Resonance) -> Spect
     sizes, middles = np.diff(edges)[is_open], middles[is_open]
     widest = resonance.widest(middles)
     terms, prices = _smooth_terms(np.linspace(-1, 1, len(is_open))[is_open], sizes / widest)
-    peaks = _peaks(
+    pulls = _pulls_from_peaks(
         middles, sizes, widest, np.append(resonance.ends, scope.outside.get(resonance.variable, ()))
     )
-
-    fit = _Fit(
-        counts, np.log(sizes / sizes.sum() * len(values)), terms[:2], np.empty((0, len(counts)))
-    )
-    coefficients = fit.maximum(np.zeros(2))
-    for _ in range(_MOST_TERMS):
-        background, _ = fit.parts(coefficients)
-        gains = fit.gains(coefficients, np.vstack([terms * background, peaks[:, 0]]))
-        merits = np.append(
-            gains[: len(terms)] ** 2 - prices, gains[len(terms) :].clip(min=0) ** 2 - _PEAK_PRICE
-        )
-        if not merits[best := int(merits.argmax())] > 0:
-            break
-        if best < len(terms):
-            coefficients = np.insert(coefficients, len(fit.smooth), 0)
-            fit = fit._replace(smooth=np.vstack([fit.smooth, terms[best]]))
-        else:
-            coefficients = np.append(coefficients, np.zeros(peaks.shape[1]))
-            fit = fit._replace(peaks=np.vstack([fit.peaks, peaks[best - len(terms)]]))
-        coefficients = fit.maximum(coefficients)
+    peaks = np.exp(-(pulls**2) / 2) * sizes / sizes.mean()
+    line, none = CountFit.of(counts, sizes, terms[:2]), peaks[:0]
+    with_peaks = partial(_grown, terms=terms, prices=prices, peaks=peaks, pulls=pulls)
+    # A peak that is chosen first may stand for the crest of a turn-on, so try both orders.
+    smooth = with_peaks(line, peaks=none, pulls=none)
+    best = min(with_peaks(line), with_peaks(smooth), key=lambda fit: fit.deviance + fit.price)
     expected = np.zeros(len(is_open))
-    expected[is_open] = fit.parts(coefficients)[0]
+    expected[is_open] = best.means[0]
     return Spectrum(edges, expected)
+
+
+def _grown(fit: CountFit, terms: Floats, prices: Floats, peaks: Floats, pulls: Floats) -> CountFit:
+    """Add the term or the peak of the best score test, for as long as one pays its price."""
+    prices, is_peak = (
+        np.append(prices, [_PEAK_PRICE] * len(peaks)),
+        np.arange(len(prices) + len(peaks)) >= len(prices),
+    )
+    for _ in range(_MOST_TRIALS):
+        scores = np.append(np.abs(fit.scores(terms * fit.means[0])), fit.scores(peaks).clip(min=0))
+        if not (scores**2 > prices).any():
+            break
+        best = int(np.argmax(scores**2 - prices))
+        if is_peak[best]:  # Its products with u and u^2 let it change its place and its width.
+            u = pulls[best - len(terms)]
+            trial = fit.with_peak(peaks[best - len(terms)] * u ** np.arange(3)[:, None])
+        else:
+            trial = fit.with_term(terms[best])
+        if fit.deviance - trial.deviance > prices[best]:
+            fit = replace(trial, price=fit.price + prices[best])
+        elif is_peak[best]:  # A lone event in a sparse tail has a large score under many peaks.
+            prices[is_peak] += np.where(np.abs(pulls[:, np.abs(u).argmin()]) < 2, np.inf, 0)
+        else:
+            prices[best] = np.inf
+    return fit
 
 
 def _edges(values: Floats, scope: Scope, resonance: Resonance) -> Floats:
@@ -83,59 +95,11 @@ def _smooth_terms(t: Floats, steps: Floats) -> tuple[Floats, Floats]:
     return terms, np.repeat([_POWER_PRICE, _KNOT_PRICE], [4, len(knots)])
 
 
-def _peaks(middles: Floats, sizes: Floats, widest: Floats, cuts: Floats) -> Floats:
-    """Gaussians that have sidebands, and their changes of place and width: (peaks, 3, bins)."""
-    room, found = np.abs(middles[:, None] - cuts).min(axis=1), [np.empty((0, 3, len(middles)))]
+def _pulls_from_peaks(middles: Floats, sizes: Floats, widest: Floats, cuts: Floats) -> Floats:
+    """For each peak that has sidebands, the bins' distances from it in its width: (peaks, bins)."""
+    room, found = np.abs(middles[:, None] - cuts).min(axis=1), []
     for widths in _PEAK_WIDTHS[:, None] * widest:
         is_chosen = np.diff((sizes / widths).cumsum() // 1, prepend=0) > 0
         is_chosen &= (widths > sizes) & (room > SIDEBAND * widths)
-        u = ((middles - middles[is_chosen, None]) / widths[is_chosen, None]).clip(-8, 8)
-        found.append(
-            np.stack([np.ones(u.shape), u, u**2 - 1], axis=1) * np.exp(-(u**2) / 2)[:, None]
-        )
-    return np.concatenate(found) * sizes / sizes.mean()
-
-
-class _Fit(NamedTuple):
-    """Poisson counts with the means exp(offsets + a sum of smooth terms) + a sum of peaks."""
-
-    counts: Floats
-    offsets: Floats
-    smooth: Floats  # (terms, bins)
-    peaks: Floats
-
-    def parts(self, coefficients: Floats) -> tuple[Floats, Floats]:
-        """The background's means, and the whole ones."""
-        smooth, peaks = np.split(coefficients, [len(self.smooth)])
-        background = np.exp((self.offsets + smooth @ self.smooth).clip(-60, 60))
-        return background, np.maximum(background + peaks @ self.peaks, background / 2)
-
-    def maximum(self, coefficients: Floats) -> Floats:
-        """By Fisher scoring, with steps that are halved until they gain."""
-        for _ in range(_MOST_STEPS):
-            slopes, residuals, _ = self._whitened(coefficients)
-            step, cost = np.linalg.lstsq(slopes.T, residuals)[0], self._cost(coefficients)
-            while np.abs(step).max() > 1e-9 and not self._cost(coefficients + step) < cost:
-                step /= 2
-            coefficients = coefficients + step
-            if cost - self._cost(coefficients) < 1e-3:
-                break
-        return coefficients
-
-    def gains(self, coefficients: Floats, changes: Floats) -> Floats:
-        """The signed root of the deviance that each change of the means would gain."""
-        slopes, residuals, deviations = self._whitened(coefficients)
-        axes, changes = np.linalg.qr(slopes.T)[0], changes / deviations
-        new = changes - changes @ axes @ axes.T
-        sizes = np.sqrt((new**2).sum(axis=1) + 1e-9 * (changes**2).sum(axis=1) + 1e-300)
-        return np.asarray(new @ residuals / sizes)
-
-    def _whitened(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
-        background, means = self.parts(coefficients)
-        deviations = np.sqrt(means + 1e-3)  # One event where none is expected must not rule a fit.
-        slopes = np.vstack([self.smooth * background, self.peaks])
-        return slopes / deviations, (self.counts - means) / deviations, deviations
-
-    def _cost(self, coefficients: Floats) -> float:
-        means = self.parts(coefficients)[1]
-        return float(np.sum(means - xlogy(self.counts, means + 1e-3)))
+        found.append((middles - middles[is_chosen, None]) / widths[is_chosen, None])
+    return np.vstack(found).clip(-8, 8)

@@ -110,3 +110,22 @@ def test_a_dip_beside_a_peak(rng):
     differences = search(rng.normal(size=100_000), data, n_toys=30, rng=0).agreement.differences
     places = {d.kind: d.location[0] for d in differences}
     assert places == pytest.approx({"excess": 0.6, "deficit": 0.4}, abs=0.05)
+
+
+@pytest.mark.parametrize("end", [0.5, 1.5])
+def test_a_cut_on_the_data_alone_is_a_deficit(end, rng):
+    simulation, data = rng.normal(size=(10_000, 2)), rng.normal(size=(3000, 2))
+    result = search(simulation, data[data[:, 0] < end], n_toys=50, rng=0)
+    assert not result.is_bound
+    assert result.agreement.differences[0].n_events == pytest.approx(
+        np.sum(data[:, 0] > end), rel=0.2
+    )
+
+
+def test_a_missing_event_counts_once(rng):
+    simulation, data = rng.normal(size=(20_000, 3)), rng.normal(size=(5000, 3))
+    is_dead = (data**2).sum(axis=1) < 1
+    differences = search(simulation, data[~is_dead], n_toys=0, rng=0).agreement.differences
+    assert sum(d.n_events for d in differences if d.kind == "deficit") == pytest.approx(
+        is_dead.sum(), rel=0.3
+    )

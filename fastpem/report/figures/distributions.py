@@ -28,7 +28,7 @@ _ONE_SIGMA = 0.158655  # The probability beyond it.
 
 def distribution(
     result: SearchResult | SignalFit,
-    simulation: SimulationLike | Background,
+    simulation: SimulationLike | Background | None,
     data: EventsLike,
     variable: Variable | None = None,
     *,

@@ -25,7 +25,7 @@ _WIDEST_RATIO = 1.0  # The ratios' axis reaches no further from 1.
 
 def correction(
     result: SearchResult,
-    simulation: SimulationLike | Background,
+    simulation: SimulationLike | Background | None,
     data: EventsLike,
     variable: Variable | None = None,
     *,

@@ -21,7 +21,7 @@ _LEADING_ROWS = ("extrapolation", "signal", "excess", "largest bump", "agreement
 
 def summary(
     result: SearchResult,
-    simulation: SimulationLike | Background,
+    simulation: SimulationLike | Background | None,
     data: EventsLike,
     *,
     weights: WeightsLike = None,

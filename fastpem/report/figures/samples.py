@@ -7,12 +7,15 @@ import numpy as np
 
 from fastpem.arrays import Floats
 from fastpem.background.fit import Background
+from fastpem.bumps.scope import Scope, cut
 from fastpem.events.columns import Variable
 from fastpem.events.matching.reconcile import reconcile
 from fastpem.events.samples import Sample, WeightsLike, effective_weights
 from fastpem.events.tables import EventsLike
 from fastpem.inference.inputs import declared_columns, read_simulation_again
+from fastpem.inference.masks import masked
 from fastpem.inference.result import SearchResult
+from fastpem.inference.sidebands import sidebands_again
 from fastpem.report.figures import canvas
 from fastpem.report.figures.focus import drawn_signal, log_ratio_in
 from fastpem.report.pages import bump_label
@@ -40,15 +43,20 @@ class Samples:
     def read(
         cls,
         result: SearchResult | SignalFit,
-        simulation: SimulationLike | Background,
+        simulation: SimulationLike | Background | None,
         data: EventsLike,
         weights: WeightsLike,
     ) -> Samples:
         signal, rng = canvas.signal_of(result), np.random.default_rng(0)
-        values = signal.background.read_data(data)
-        given, _ = read_simulation_again(signal.background, simulation, weights, {}, rng)
-        given, values, *_ = reconcile(given, values)
-        fitted, label, bump, expected = given, "Simulation", "signal", float(len(values))
+        scope = result.settings.scope if isinstance(result, SearchResult) else Scope()
+        if isinstance(result, SearchResult) and scope.resonance:
+            sidebands = sidebands_again(result, data)
+            given, values, label = sidebands.simulation(signal), sidebands.data.values, "Sidebands"
+        else:
+            given, _ = read_simulation_again(signal.background, simulation, weights, {}, rng)
+            samples = masked(reconcile(given, signal.background.read_data(data)), {}, scope)[0]
+            given, values, label = samples.simulation, samples.data, "Simulation"
+        fitted, bump, expected = given, "signal", float(len(values))
         if isinstance(result, SearchResult):
             bump, expected = (
                 bump_label(result),
@@ -80,7 +88,7 @@ class Samples:
 
 def _adjusted(
     result: SearchResult,
-    simulation: SimulationLike | Background,
+    simulation: SimulationLike | Background | None,
     weights: WeightsLike,
     rng: np.random.Generator,
 ) -> tuple[Sample, str]:
@@ -95,6 +103,7 @@ def _adjusted(
     fitted = {name: variation for name, variation in varied.items() if variation.sides}
     pulls = np.array([result.nuisances[name].parameter(v.width) for name, v in fitted.items()])
     morph = Morpher(sample, list(fitted.values()), rng).at(pulls)
-    return result.correction.applied_to(
-        replace(sample, weights=effective_weights(morph.weights))
-    ), label
+    sample, _ = cut(
+        replace(sample, weights=effective_weights(morph.weights)), result.settings.scope
+    )
+    return result.correction.applied_to(sample), label
