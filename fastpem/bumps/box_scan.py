@@ -38,6 +38,8 @@ _CLASS_SPANS = np.array(
     ]
 )
 
+_SLICE_CELLS, _FEWEST_IN_SLICE = 128, 100
+
 _N_STARTS = (6, 8, 24, 24, 24)  # For each labelling, by the number of variables from 1 on.
 
 
@@ -51,6 +53,14 @@ class _Boxes(NamedTuple):
     def best(self, n_best: int) -> _Boxes:
         rows = best_of_each(self.labelling, self.merits, n_best)
         return _Boxes(*rows_of(self, rows))
+
+
+class _Slice(NamedTuple):
+    """The events in a window of the resonant variable."""
+
+    span: Integers  # Its first and its end fine cell.
+    rows: Integers
+    grid: Grid
 
 
 class BoxScan:
@@ -77,7 +87,7 @@ class BoxScan:
 
         singles = np.array(confinement.required or range(p)).repeat(2).reshape(-1, 2)
         n_cells = _power_of_two(min(4 * self._expected_total, _FINE_CELLS))
-        self._grids = {1: self._grid(singles, n_cells, 1, chances)}
+        self._grids = {1: self._grid(singles, n_cells, 1)}
         if p > 1:
             pairs = np.array(list(itertools.combinations(range(p), 2)))
             if confinement.resonant is not None:  # No other pair can hold an excess.
@@ -85,13 +95,15 @@ class BoxScan:
             affordable = max(self._expected_total / 4, _CHEAP_PAIR_CELLS / len(pairs))
             most = min(affordable, 8 * self._expected_total, _MOST_PAIR_CELLS / len(pairs), 64**2)
             n_cells = _power_of_two(np.sqrt(most))
-            self._grids[2] = self._grid(pairs, n_cells, n_cells, chances)
+            self._grids[2] = self._grid(pairs, n_cells, n_cells)
+        is_sliced = confinement.resonant is not None and p > 2
+        self._slices = self._sliced(confinement.resonant or 0) if is_sliced else []
 
     def cell_of(self, variable: int, scores: Floats) -> Integers:
         return count_up_to(self.edges[variable, 1:-1], scores)
 
     def starts(self, labellings: Labellings, scales: Floats) -> list[Bumps]:
-        """Bumps on the best boxes of each labelling: one batch for each number of variables.
+        """Bumps on the best boxes of each labelling, in batches of one number of variables.
 
         A labelling's background is its number of data events times its entry in `scales`.
         """
@@ -102,9 +114,11 @@ class BoxScan:
         if 2 in self._grids:
             pairs = self._scan(self._grids[2], 2, labels, scales, max(_N_STARTS[1], self._n_seeds))
             found += [pairs, *self._with_cuts(pairs, labels)]
-        return [
-            self._bumps(boxes.best(n), n_data) for boxes, n in zip(found, _N_STARTS, strict=False)
-        ]
+        best = [boxes.best(n) for boxes, n in zip(found, _N_STARTS, strict=False)]
+        if self._slices:
+            sliced = zip(*self._in_slices(labels, scales), strict=True)
+            best.append(_Boxes(*map(np.concatenate, sliced)).best(_N_STARTS[2]))
+        return [self._bumps(boxes, n_data) for boxes in best]
 
     def _scan(self, grid: Grid, d: int, labels: Flags, scales: Floats, n_boxes: int) -> _Boxes:
         per_view = max(2, -(-n_boxes // len(grid.views)))
@@ -158,8 +172,41 @@ class BoxScan:
         fractions = np.minimum(boxes.excesses / n_data[boxes.labelling], 0.9)
         return Bumps.uncorrelated(boxes.labelling, boxes.variables, fractions, middle, widths)
 
-    def _grid(self, views: Integers, n_rows: int, n_columns: int, chances: Floats) -> Grid:
-        cells = self.cells // np.uint16(_FINE_CELLS // n_rows)
+    def _sliced(self, resonant: int) -> list[_Slice]:
+        """Pairs of the other variables can show a resonance only within a window of its own."""
+        spans = _spans(_SLICE_CELLS) * (_FINE_CELLS // _SLICE_CELLS)
+        is_window = self._confinement.is_window(resonant, *self.edges[resonant, spans.T])
+        sizes = np.diff(self._levels[spans])[:, 0] * self._expected_total
+        spans = spans[is_window & (sizes > _FEWEST_IN_SLICE)]
+        pairs = np.array(
+            list(itertools.combinations(np.delete(range(len(self.cells)), resonant), 2))
+        )
+        n_affordable = _MOST_PAIR_CELLS / len(pairs) / max(len(spans), 1)
+        slices = []
+        for span in spans if n_affordable >= 16**2 else ():
+            rows = np.flatnonzero(
+                (span[0] <= self.cells[resonant]) & (self.cells[resonant] < span[1])
+            )
+            n_cells = _power_of_two(
+                np.sqrt(min(n_affordable, self._chances[rows].sum() / 4, 64**2))
+            )
+            slices.append(_Slice(span, rows, self._grid(pairs, n_cells, n_cells, rows)))
+        return slices
+
+    def _in_slices(self, labels: Flags, scales: Floats) -> Iterator[_Boxes]:
+        for span, rows, grid in self._slices:
+            pairs = self._scan(grid, 2, labels.take(rows, axis=1), scales, _N_STARTS[1])
+            sides = np.tile(span, (len(pairs.merits), 1, 1))
+            yield pairs._replace(
+                variables=np.insert(pairs.variables, 2, self._confinement.resonant or 0, axis=1),
+                spans=np.hstack([pairs.spans, sides]),
+            )
+
+    def _grid(
+        self, views: Integers, n_rows: int, n_columns: int, rows: Integers | slice = slice(None)
+    ) -> Grid:
+        cells = np.ascontiguousarray(self.cells[:, rows]) // np.uint16(_FINE_CELLS // n_rows)
+        chances = self._chances[rows]
         tables = np.zeros((3, len(views), n_rows + 1, n_columns + 1))
         variances = chances * (1 - chances)
         for view, (first, second) in enumerate(views):

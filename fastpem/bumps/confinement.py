@@ -69,6 +69,11 @@ class Confinement:
         is_inside = (lows + sizes / 4 <= own.centres[1]) & (highs - sizes / 4 >= own.centres[0])
         return is_inside & (sizes >= least) & (sizes <= np.maximum(5 * greatest, 2 * sizes.min()))
 
+    def is_window(self, column: int, lows: Floats, highs: Floats) -> Flags:
+        """Whether boxes with these sides are one to two of the greatest widths wide."""
+        _, greatest = self.limits[column].widths_at((lows + highs) / 2)
+        return self.suits(column, lows, highs) & (np.floor((highs - lows) / greatest) == 1)
+
     def imposed(self, fits: Parameters, variables: Integers) -> Parameters:
         """The nearest Gaussians that are allowed, with the same correlations.
 

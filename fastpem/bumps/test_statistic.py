@@ -48,7 +48,9 @@ def strongest_bumps(search: BumpSearch, labellings: Labellings) -> Findings:
     most = min(p, MOST_SELECTED) if search.signal_model.selects_variables else p
     found = Findings(np.full(n_labellings, -np.inf), np.zeros(n_labellings, dtype=bool), {})
     starts = search.boxes.starts(labellings, search.pool.background_scales(labellings))
-    pending = {d: [bumps] for d, bumps in enumerate(starts, 1)}  # By their number of variables.
+    pending: dict[int, list[Bumps]] = {}  # By their number of variables.
+    for bumps in starts:
+        pending.setdefault(bumps.n_variables, []).append(bumps)
     while pending:
         d = min(pending)
         bumps = Bumps.join(pending.pop(d))
