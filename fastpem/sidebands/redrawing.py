@@ -14,6 +14,7 @@ from scipy.special import ndtri
 from fastpem.arrays import Floats
 from fastpem.background.fit import Settings, fit_scores, fitted_part
 from fastpem.background.transform_choice import normal_scores
+from fastpem.bumps.confinement import SIDEBAND
 from fastpem.bumps.scope import Resonance, Scope
 from fastpem.events.matching.precision import NEAREST, rounded_like
 from fastpem.events.samples import Sample
@@ -25,9 +26,14 @@ from fastpem.progress import OnPass
 from fastpem.sidebands.spectrum import Spectrum, smooth_spectrum
 
 _N_STEPS = 3
-_STEP_WIDTHS = 2.5  # A step's rms length, in the greatest width of a resonance...
-_STEP_EVENTS = 600  # ...or in events, if that is longer. Among so few, no error of the model shows.
+# A step's rms length, in the greatest width of a resonance, and in events. Among few events no
+# error of the model shows, so a step may be long. Among very many, even a slight one does.
+_STEP_WIDTHS, _SHORTEST_STEP = 2.5, 1.0
+_STEP_EVENTS = (300, 30_000)
 _NARROW = 1.5  # A Gaussian of the model with this many greatest widths could be a resonance.
+# Full normal scores would diverge at a cut, and a model that is smooth in them would not be in m.
+_BEYOND_A_CUT = 0.25
+_RISE = 0.2  # Of ln p(x | m), at a resonance.
 _DETERMINED = 1.0  # A spread of m at fixed x, in those widths, that leaves no sidebands.
 
 
@@ -36,6 +42,9 @@ class Redrawing:
     column: int
     spectrum: Spectrum
     distances: Floats  # Of the spectrum's edges from the first, in steps.
+    beyond: (
+        Floats  # The shares of a normal distribution that the scores of m leave out at each end.
+    )
     transform: Transform  # It leaves m alone.
     mixture: Mixture | None  # Of the scores of m and x. None if m is independent of x.
 
@@ -50,14 +59,18 @@ class Redrawing:
     ) -> Redrawing:
         column = data.variables.index(resonance.variable)
         spectrum = smooth_spectrum(_unrounded(data.values[:, column], rng), scope, resonance)
-        edges, counts = spectrum
-        steps = np.minimum(
-            np.diff(edges) / (_STEP_WIDTHS * resonance.widest(edges[1:])), counts / _STEP_EVENTS
-        )
+        distances = _distances(spectrum, resonance, is_alone=len(data.variables) == 1)
         few = fitted_part(data, rng)
         maps = list(normal_scores(few).maps)
         maps[column] = Standardization(0.0, 1.0)
-        alone = cls(column, spectrum, np.append(0, steps.cumsum()), Transform(tuple(maps)), None)
+        alone = cls(
+            column,
+            spectrum,
+            distances,
+            _BEYOND_A_CUT * np.isfinite(resonance.ends),
+            Transform(tuple(maps)),
+            None,
+        )
         if len(maps) == 1:
             return alone
         values = few.values.copy()
@@ -112,7 +125,8 @@ class Redrawing:
     def _scores_of(self, values: Floats) -> Floats:
         edges, counts = self.spectrum
         below = np.interp(values, edges, np.append(0, counts.cumsum()))
-        return np.asarray(ndtri((below + 0.5) / (counts.sum() + 1)))
+        low, high = self.beyond
+        return np.asarray(ndtri(low + (1 - low - high) * (below + 0.5) / (counts.sum() + 1)))
 
     def _without_peaks(self, mixture: Mixture, resonance: Resonance, data: Sample) -> Mixture:
         """A resonance must not hold its own events in place."""
@@ -132,9 +146,30 @@ class Redrawing:
                 "resonance, so an event with the same values has no sidebands. Leave one of them "
                 "out, or divide it by the resonant variable."
             )
-        kept = (widths > _NARROW * widest) | (mixture.proportions == mixture.proportions.max())
+
+        # A peak makes the density of its own x higher at its m than in both its sidebands.
+        sides = centres + SIDEBAND * resonance.widest(centres) * np.array([[-1], [1]])
+        logs = []
+        for scores in (mixture.means[:, j], *map(self._scores_of, sides)):
+            points = np.where(np.arange(len(data.variables)) == j, scores[:, None], mixture.means)
+            logs.append(
+                mixture.log_density(points)
+                - mixture.marginal(np.array([j])).log_density(scores[:, None])
+            )
+        is_peak = (widths < _NARROW * widest) & (logs[0] > np.maximum(logs[1], logs[2]) + _RISE)
+        is_peak &= (edges[0] < sides[0]) & (sides[1] < edges[-1])
+        kept = ~is_peak | (mixture.proportions == mixture.proportions.max())
         shares = mixture.proportions[kept]
         return Mixture(shares / shares.sum(), mixture.means[kept], mixture.covariances[kept])
+
+
+def _distances(spectrum: Spectrum, resonance: Resonance, is_alone: bool) -> Floats:
+    """Of the spectrum's edges from the first, in steps. Alone, m's model is accurate at any size."""
+    edges, counts = spectrum
+    widths = np.diff(edges) / resonance.widest(edges[1:])
+    crowding = 0 if is_alone else counts / _STEP_EVENTS[1]
+    steps = np.clip(crowding, widths / _STEP_WIDTHS, widths / _SHORTEST_STEP)
+    return np.append(0, np.minimum(steps, counts / _STEP_EVENTS[0]).cumsum())
 
 
 def _unrounded(values: Floats, rng: np.random.Generator) -> Floats:
