@@ -14,7 +14,7 @@ from benchmarks.studies.common import arguments, over_seeds, print_row
 from benchmarks.studies.sidebands import masses
 
 N_EVENTS, MASS, N_TOYS = 20_000, 1600, 199
-SIGNALS = {"0.7%": (0.007, 65), "2%": (0.02, 115), "4%": (0.04, 180), "none": (0.02, 0)}
+SIGNALS = {"narrow": (0.007, 65), "medium": (0.02, 115), "wide": (0.04, 180), "none": (0.02, 0)}
 
 
 def ours(values, seed):

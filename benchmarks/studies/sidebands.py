@@ -1,6 +1,8 @@
 """False alarms of `search_sidebands`, and how often it refuses a background as not smooth."""
 
 from functools import partial
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 from scipy.special import ndtr
@@ -8,6 +10,9 @@ from scipy.special import ndtr
 import fastpem
 from benchmarks.studies.common import arguments, over_seeds, print_row
 from benchmarks.studies.public_data import dijet_samples, dimuons
+from fastpem.inference import sidebands
+from fastpem.signal.excesses import CLEAR_STATISTIC
+from fastpem.signal.record import no_signal
 
 
 def olympics(rng):
@@ -49,15 +54,22 @@ BACKGROUNDS = {
     "jet-mass": partial(growing_jet_mass, 10_000),
     "falling-million": partial(falling, 10**6),
     "turn-on-million": partial(turn_on, 10**6),
-    "jet-mass-million": partial(growing_jet_mass, 10**6),
+    "jet-mass-large": partial(growing_jet_mass, 150_000),
 }
+
+
+def fitted_if_clear(question, *rest, fitted=sidebands._fitted_signal):
+    """Only a clear bump can be refused, so the others need no description."""
+    is_clear = rest[-1].statistics[0] > CLEAR_STATISTIC
+    return fitted(question, *rest) if is_clear else no_signal(SimpleNamespace(variables=()))
 
 
 def experiment(name, seed):
     """The p-value, or NaN for a refusal. 99 toys resolve 0.01."""
     data = BACKGROUNDS[name](np.random.default_rng([seed, 17]))
     try:
-        return fastpem.search_sidebands(data, 0, n_toys=99, rng=seed).p_value
+        with mock.patch.object(sidebands, "_fitted_signal", fitted_if_clear):
+            return fastpem.search_sidebands(data, 0, n_toys=99, rng=seed).p_value
     except ValueError:
         return np.nan
 

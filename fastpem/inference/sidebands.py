@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpem.arrays import Floats, RandomSource
+from fastpem.arrays import RandomSource
 from fastpem.background.fit import Settings, background_variables, learn_background
 from fastpem.bumps.preparation import BumpSearch, prepare_search
 from fastpem.bumps.scope import RangesLike, Scope
@@ -16,7 +16,6 @@ from fastpem.differences.description import strongest_differences
 from fastpem.differences.statistic import DifferenceTest
 from fastpem.events.chunks import Weighting
 from fastpem.events.columns import Variable, listed
-from fastpem.events.matching.copies import originals
 from fastpem.events.matching.reconcile import Adjustments
 from fastpem.events.samples import Sample
 from fastpem.events.sampling import read_samples
@@ -170,17 +169,10 @@ def sidebands_of(
     observed: Sample, scope: Scope, seed: int, progress: bool | None
 ) -> tuple[Sidebands, int]:
     """The same for every call with a search's seed; and the number of repeated rows left out."""
-
-    def fitted(values: Floats) -> Sidebands:
-        rng = np.random.default_rng(stream(seed, SIDEBANDS))
-        return Sidebands.of(replace(observed, values=values), scope, rng, progress)
-
+    rng = np.random.default_rng(stream(seed, SIDEBANDS))
     values = observed.values[scope.keeps(observed.values, observed.variables)]
     scope.require_events(values, observed.variables)
-    sidebands = fitted(values)
-    firsts = originals(values, sidebands.copies[0], np.ones(len(values)))
-    if firsts is not None:
-        sidebands = fitted(values[np.unique(firsts)])
+    sidebands = Sidebands.of(replace(observed, values=values), scope, rng, progress)
     return sidebands, len(values) - len(sidebands.data.values)
 
 

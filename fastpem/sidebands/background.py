@@ -6,13 +6,16 @@ import numpy as np
 
 from fastpem.arrays import Floats
 from fastpem.blas import serial_blas
-from fastpem.bumps.scope import Scope, cut
+from fastpem.bumps.scope import Resonance, Scope, cut
+from fastpem.events.matching.copies import originals
+from fastpem.events.matching.precision import NEAREST, rounded_like
 from fastpem.events.samples import Origin, Sample, effective_weights
 from fastpem.progress import progress_bar
 from fastpem.sidebands.redrawing import Redrawing
 from fastpem.signal.record import SignalFit
 
 _POOLED_EVENTS = 2**17  # More copies than make up these would cost time and add little power.
+_MOST_EVENTS = 150_000
 _N_COPIES = (2, 8)
 
 
@@ -27,6 +30,13 @@ class Sidebands:
         cls, data: Sample, scope: Scope, rng: np.random.Generator, progress: bool | None
     ) -> Sidebands:
         assert scope.resonance
+        data = _without_repeats(data, scope.resonance, rng)
+        if len(data.variables) > 1 and len(data.values) > _MOST_EVENTS:
+            raise ValueError(
+                f"Found {len(data.values):,} events, but in several variables the sidebands' model "
+                f"is accurate enough for only {_MOST_EVENTS:,}. Search the resonant variable "
+                "alone, or cut on it so that fewer events remain."
+            )
         with serial_blas(), progress_bar(progress, "Fitting the sidebands", "passes") as bar:
             redrawing = Redrawing.fitted(data, scope, scope.resonance, rng, bar.update)
         n_copies = int(np.clip(_POOLED_EVENTS // len(data.values), *_N_COPIES))
@@ -59,3 +69,12 @@ class Sidebands:
             len(values), sample.effective_size, identifiers=self.data.origin.identifiers
         )
         return replace(sample, origin=origin)
+
+
+def _without_repeats(data: Sample, resonance: Resonance, rng: np.random.Generator) -> Sample:
+    """Slightly smeared events show how many ties chance would make, under a peak too."""
+    column, smeared = data.variables.index(resonance.variable), data.values.copy()
+    values = data.values[:, column]
+    smeared[:, column] = rounded_like(rng.normal(values, resonance.least_width), values, NEAREST)
+    firsts = originals(data.values, smeared, np.ones(len(values)))
+    return data if firsts is None else replace(data, values=data.values[np.unique(firsts)])

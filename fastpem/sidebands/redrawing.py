@@ -164,7 +164,7 @@ class Redrawing:
 
 
 def _distances(spectrum: Spectrum, resonance: Resonance, is_alone: bool) -> Floats:
-    """Of the spectrum's edges from the first, in steps. Alone, m's model is accurate at any size."""
+    """Of the spectrum's edges from the first, in steps. Alone, m has an accurate model."""
     edges, counts = spectrum
     widths = np.diff(edges) / resonance.widest(edges[1:])
     crowding = 0 if is_alone else counts / _STEP_EVENTS[1]

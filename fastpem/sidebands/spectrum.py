@@ -18,6 +18,7 @@ from fastpem.sidebands.count_fit import CountFit
 _N_BINS = 1024
 _OPEN_END = 4.0  # So many of the greatest widths are added where the spectrum dies out.
 _MOST_TRIALS = 30
+_RESHAPINGS = 4
 _MOST_KNOTS = 64
 _POWER_PRICE, _KNOT_PRICE, _PEAK_PRICE = 2.0, 7.0, 14.0  # In deviance.
 _PEAK_WIDTHS = 0.6 ** np.arange(7)  # Over the greatest.
@@ -61,9 +62,9 @@ def _grown(fit: CountFit, terms: Floats, prices: Floats, peaks: Floats, pulls: F
         if not (scores**2 > prices).any():
             break
         best = int(np.argmax(scores**2 - prices))
-        if is_peak[best]:  # Its products with u and u^2 let it change its place and its width.
+        if is_peak[best]:
             u = pulls[best - len(terms)]
-            trial = fit.with_peak(peaks[best - len(terms)] * u ** np.arange(3)[:, None])
+            trial = _with_gaussian(fit, u)
         else:
             trial = fit.with_term(terms[best])
         if fit.deviance - trial.deviance > prices[best]:
@@ -73,6 +74,20 @@ def _grown(fit: CountFit, terms: Floats, prices: Floats, peaks: Floats, pulls: F
         else:
             prices[best] = np.inf
     return fit
+
+
+def _with_gaussian(fit: CountFit, u: Floats) -> CountFit:
+    """A peak's products with u and u^2 say how to move and widen it, until they vanish."""
+    sizes = np.exp(fit.offsets - fit.offsets.max())
+    for _ in range(_RESHAPINGS):
+        trial = fit.with_peak(sizes * np.exp(-(u**2) / 2) * u ** np.arange(3)[:, None])
+        height, slope, curvature = trial.coefficients[-3:]
+        if not height > 0:
+            break
+        u = (u - np.clip(slope / height, -0.5, 0.5)) / np.exp(
+            np.clip(curvature / height, -0.15, 0.15)
+        )
+    return trial
 
 
 def _edges(values: Floats, scope: Scope, resonance: Resonance) -> Floats:
@@ -102,4 +117,4 @@ def _pulls_from_peaks(middles: Floats, sizes: Floats, widest: Floats, cuts: Floa
         is_chosen = np.diff((sizes / widths).cumsum() // 1, prepend=0) > 0
         is_chosen &= (widths > sizes) & (room > SIDEBAND * widths)
         found.append((middles - middles[is_chosen, None]) / widths[is_chosen, None])
-    return np.vstack(found).clip(-8, 8)
+    return np.vstack(found).clip(-20, 20)

@@ -1,10 +1,11 @@
 import os
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.studies import public_data
-from fastpem import Process, search
+from fastpem import Process, search, search_sidebands
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("FASTPEM_DATA"), reason="FASTPEM_DATA does not name the public tables"
@@ -54,3 +55,13 @@ def test_simulated_events_with_two_rare_flags_do_not_take_all_the_weight(rng):
     result = search_with_twice_the_zz(public_data.dark_matter()[0], rng)
     assert result.p_value > 0.01
     assert result.background.simulation.effective_size > 300
+
+
+@pytest.mark.parametrize(("number", "mass", "n_signal"), [(4, 1.017, 1312), (6, 3.682, 1268)])
+def test_dimuon_resonances_from_their_sidebands(number, mass, n_signal):
+    """The references are unbinned fits of a Gaussian over a parabola."""
+    data = pd.read_csv(public_data.folder("cms_peaks") / f"peakdata{number}.csv")[["M"]]
+    result = search_sidebands(data, "M", n_toys=0, rng=0)
+    assert result.n_observed == len(data)
+    assert result.signal.components[0].location["M"] == pytest.approx(mass, rel=0.003)
+    assert result.signal.n_signal == pytest.approx(n_signal, rel=0.06)

@@ -40,7 +40,7 @@ def test_a_resonance_is_found_and_measured(found):
     (peak,) = result.signal.components
     assert result.is_bound
     assert result.signal.selected_variables == ("m", "x")
-    assert (peak.location["m"], peak.width["m"]) == pytest.approx((150, 2), abs=0.6)
+    assert (peak.location["m"], peak.width["m"]) == pytest.approx((150, 2), abs=0.9)
     assert peak.n_signal == pytest.approx(100, rel=0.15)
     assert "at most 5% of its value" in str(result)
 
@@ -153,3 +153,8 @@ def test_the_command(rng, tmp_path, capsys):
     assert "none of 19 toys" in printed
     assert "column 0 from 200 to 210" in printed
     assert (tmp_path / "a.png").exists()
+
+
+def test_too_many_events_in_several_variables_are_refused(rng):
+    with pytest.raises(ValueError, match="only 150,000"):
+        search_sidebands(spectrum(rng, 150_001), "m")

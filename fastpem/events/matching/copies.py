@@ -74,6 +74,7 @@ def _n_events(rows: Floats, counts: Integers, near: _Counts) -> Integers:
     is_round = are_one_number(_ROUND.rounded(rows), rows)
     is_overflow = (rows == rows.min(axis=0)) | (rows == rows.max(axis=0))
     is_drawn = ~(is_overflow | (is_round & (is_round.mean(axis=0) < 0.1))).all(axis=1)
+    is_drawn &= near.own[0] == counts  # Small values may have more digits than the tied ones.
     shared = np.minimum(counts, near.n_other)
     sentinels = np.argpartition(-shared, MOST_SENTINELS)[:MOST_SENTINELS]
     is_drawn[sentinels[shared[sentinels] > 1]] = False
