@@ -118,14 +118,14 @@ class DifferenceTest:
         """Slight changes of all means or all widths, apart or alike, and of all correlations."""
         if (p := self.candidates.p) == 1:
             return
-        everything, aspects = np.arange(p)[None], ("means", "widths")
+        everything = np.arange(p)[None]
         for degree, covariance in enumerate(self._covariances):
             scores = (residuals.cells * self.candidates.modes[:, degree]).sum(axis=-1)[:, None]
             information, axes = np.linalg.eigh(covariance)
             apart = _averaged(np.einsum("lgp,pq->lgq", scores, axes), information, TREND.widest)
             alike = _averaged(scores.sum(-1, keepdims=True), covariance.sum()[None], TREND.widest)
             for merits in (apart - _JOINT_PRICE, alike - _ALIKE_PRICE):
-                yield Alternative(merits, everything, aspects[degree])  # type: ignore[arg-type]
+                yield Alternative(merits, everything, "widths" if degree else "means")
         if p > 2:  # Variables that are nearly copies of each other must not count many times.
             squares = self._covariances[0] ** 2
             n_copies = max(squares.sum() / (squares.trace() + 1e-300), 1)

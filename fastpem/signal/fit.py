@@ -1,5 +1,6 @@
 """`fit_signal`: which excesses there are, in which variables, and how large."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -114,13 +115,8 @@ def fit_excesses(
 
     Without `counts`, the signal takes all that are clear, and a lone one may get a tail.
     """
-    scores = background.transform.forward(data, rng)
-    form, strengths = search.signal_model.form, search.signal_model.strengths
-    scope = search.signal_model.scope.loosened()
-    confinement = Confinement.of(scope, background.transform, background.variables)
-    fits: list[FrozenFit] = []
-    columns: Integers = np.empty(0, dtype=np.intp)
-    memberships, is_hinted = np.empty((len(data), 0)), False
+    model, scores = search.signal_model, background.transform.forward(data, rng)
+    confinement = Confinement.of(model.scope.loosened(), background.transform, background.variables)
     with progress_bar(progress, "Fitting the signal", "passes") as bar:
 
         @cache
@@ -128,43 +124,18 @@ def fit_excesses(
             return density_in(background, np.array(columns), rng, bar.update)
 
         def fit_in(columns: Integers, memberships: Floats, strengths: Penalty) -> FrozenFit:
-            model = reference(tuple(columns))
-            return FrozenFit.of(
-                scores, model, columns, memberships, form, strengths, rate, confinement
-            )
+            given = scores, reference(tuple(columns)), columns, memberships
+            return FrozenFit.of(*given, model.form, strengths, rate, confinement)
 
-        for excess in islice(excesses(search, found, rng), max(counts or [_MOST_FOUND])):
-            is_hinted = excess.is_hinted
-            if fits and counts is None and not excess.is_clear:
-                break
-            columns = np.union1d(columns, excess.bump.variables[0])
-            new = signal_probability(search, excess.bump, data) * (1 - memberships.sum(axis=1))
-            memberships = np.column_stack([memberships, new.clip(min=0)])
-            fit = fit_in(columns, memberships, strengths)
-            if not fits and (wider := _with_dropped_variables(columns, found)) is not None:
-                rival = fit_in(
-                    wider, signal_probability(search, found.best[0].bumps, data)[:, None], strengths
-                )
-                fit = min(fit, rival, key=lambda own: own.candidate(strengths, 0).order)
-            n_before = memberships[:, :-1].sum() + _MOST_GROWTH * new.sum()
-            columns, memberships = fit.events.columns, fit.memberships
-            if fits and counts is None and memberships.sum() > n_before:
-                is_hinted = True
-                break
-            if strengths:  # The yield comes from a refit without shrinkage.
-                kept = np.setdiff1d(columns, fit.shrunk_to_background())
-                if not len(kept):
-                    break
-                fit = fit_in(kept, memberships, NO_PENALTY)
-            fits.append(fit)
+        fits, is_hinted = _growing_fits(search, found, data, fit_in, counts, rng)
     if not fits:
         return no_signal(background)
     fits = [fit for fit in fits if counts is None or fit.n_components in counts] or fits[-1:]
-    if counts is None and _may_have_tail(search.signal_model, found, fits[0]):
+    if counts is None and _may_have_tail(model, found, fits[0]):
         fits.append(fits[0].with_tail())
-    costs = [choice_cost(search.n_variables, len(fit.events.columns)) for fit in fits]
     candidates = tuple(
-        fit.candidate(strengths, cost) for fit, cost in zip(fits, costs, strict=True)
+        fit.candidate(model.strengths, choice_cost(search.n_variables, len(fit.events.columns)))
+        for fit in fits
     )
     # The noise of the simulation inflates what a model seems to gain.
     price = _PARAMETER_PRICE * (1 + len(data) / background.n_fitted)
@@ -178,6 +149,47 @@ def fit_excesses(
     signal = summarise(best.estimate(background.n_fitted), candidates, background, data, scores)
     has_no_tail_tried = len(best.events.columns) > _MOST_TAIL_VARIABLES
     return replace(signal, is_core=has_no_tail_tried or (is_hinted and not best.has_tail))
+
+
+def _growing_fits(
+    search: BumpSearch,
+    found: Findings,
+    data: Floats,
+    fit_in: Callable[[Integers, Floats, Penalty], FrozenFit],
+    counts: list[int] | None,
+    rng: np.random.Generator,
+) -> tuple[list[FrozenFit], bool]:
+    """Fits of one component, of two and so on; and whether more seems to lie around the last."""
+    strengths, fits, is_hinted = search.signal_model.strengths, list[FrozenFit](), False
+    columns: Integers = np.empty(0, dtype=np.intp)
+    memberships = np.empty((len(data), 0))
+    for excess in islice(excesses(search, found, rng), max(counts or [_MOST_FOUND])):
+        bump, is_clear, is_hinted = excess
+        is_optional = bool(fits) and counts is None
+        if is_optional and not is_clear:
+            break
+        new = (signal_probability(search, bump, data) * (1 - memberships.sum(axis=1))).clip(min=0)
+        most = memberships.sum() + _MOST_GROWTH * new.sum()
+        fit = fit_in(
+            np.union1d(columns, bump.variables[0]), np.column_stack([memberships, new]), strengths
+        )
+        if not fits and (wider := _with_dropped_variables(fit.events.columns, found)) is not None:
+            start = signal_probability(search, found.best[0].bumps, data)[:, None]
+            fit = min(
+                fit,
+                fit_in(wider, start, strengths),
+                key=lambda own: own.candidate(strengths, 0).order,
+            )
+        columns, memberships = fit.events.columns, fit.memberships
+        if is_optional and memberships.sum() > most:
+            return fits, True
+        if strengths:  # The yield comes from a refit without shrinkage.
+            kept = np.setdiff1d(columns, fit.shrunk_to_background())
+            if not len(kept):
+                break
+            fit = fit_in(kept, memberships, NO_PENALTY)
+        fits.append(fit)
+    return fits, is_hinted
 
 
 def _with_dropped_variables(columns: Integers, found: Findings) -> Integers | None:
