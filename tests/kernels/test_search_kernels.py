@@ -35,7 +35,18 @@ def test_scan_finds_the_box_of_highest_binomial_deviance(rng):
     spans = np.array([(first, first + size) for size in (1, 2, 4) for first in range(9 - size)])
     table = np.zeros((1, 9, 9))
     table[0, 1:, 1:] = np.histogram2d(*cells, bins=range(9))[0].cumsum(0).cumsum(1)
-    grid = Grid(cells, np.array([[0, 1]]), spans, spans, table / 4, table * 3 / 16, table / 4)
+    allowed = np.ones((1, len(spans)), dtype=bool)
+    grid = Grid(
+        cells,
+        np.array([[0, 1]]),
+        spans,
+        spans,
+        allowed,
+        allowed,
+        table / 4,
+        table * 3 / 16,
+        table / 4,
+    )
 
     def deviance(box):
         inside = np.all(
@@ -98,7 +109,8 @@ def test_scan_keeps_the_best_boxes_that_overlap_little(rng):
     table = np.zeros((1, 33, 2))
     table[0, 1:, 1] = np.bincount(cells[0]).cumsum()
     views, whole = np.zeros((1, 2), int), np.array([[0, 1]])
-    grid = Grid(cells, views, spans, whole, table / 4, table * 3 / 16, table / 4)
+    allowed = (np.ones((len(views), len(own)), dtype=bool) for own in (spans, whole))
+    grid = Grid(cells, views, spans, whole, *allowed, table / 4, table * 3 / 16, table / 4)
 
     ranked = []
     for first, end in spans:

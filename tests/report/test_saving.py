@@ -157,7 +157,7 @@ def test_files_of_version_1_still_open():
 
 
 def test_files_of_version_2_still_open():
-    """Never write these files again."""
+    """Once this format is released, never write these files again."""
     folder = Path(__file__).parent / "version_2"
     expected = json.loads((folder / "expected.json").read_text())
     result, events = load(folder / "result.json"), expected["events"]

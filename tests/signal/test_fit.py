@@ -29,9 +29,9 @@ def test_the_posters_first_example(seed, penalty):
     assert abs(signal.fraction - 0.05) < 3 * binomial
     gaussian = fit_signal(data, background, 1, penalty=penalty, rng=0)
     assert standard_error(gaussian) / len(data) == pytest.approx(binomial, rel=0.2)
-    assert signal.components[0].location == pytest.approx({0: 1.5, 1: 4.0}, abs=0.2)
+    assert gaussian.components[0].location == pytest.approx({0: 1.5, 1: 4.0}, abs=0.2)
     widths = np.ptp(np.percentile(data[is_signal], [16, 84], axis=0), axis=0) / 2
-    assert_allclose(list(signal.components[0].width.values()), widths, atol=0.08)
+    assert_allclose(list(gaussian.components[0].width.values()), widths, atol=0.08)
 
 
 def test_the_fit_maximises_the_likelihood(rng):
