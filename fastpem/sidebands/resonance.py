@@ -18,6 +18,7 @@ _WIDTH_RATIO = 25  # Of the default widths.
 _EVENTS_AT_A_CUT = 5  # Within one greatest width of an end. With fewer, the spectrum dies out.
 _NEAREST_CUT = 2.0  # From a resonance's centre, in its widths.
 _LOCAL_EDGES = np.linspace(-8, 8, 49)  # Likewise.
+_STEP_MARGIN = 9.0  # In deviance.
 _TOO_WIDE = 1.6
 
 
@@ -88,11 +89,10 @@ def _is_step(signal: SignalFit, data: Floats, scope: Scope, resonance: Resonance
     is_open = is_open[1:] & is_open[:-1]
     counts = np.histogram(data[likeness >= least - 1e-9, column], edges)[0][is_open]
     u = (_LOCAL_EDGES[1:] + _LOCAL_EDGES[:-1])[is_open] / 2
-    powers = u ** np.arange(3)[:, None]
+    powers = u ** np.arange(4)[:, None]
     smooth = CountFit.of(counts.astype(float), np.ones(len(u)), powers)
     steps = (
         smooth.with_term(np.sign(u - place)) for place in _LOCAL_EDGES[np.abs(_LOCAL_EDGES) < 3]
     )
-    return (
-        min(fit.deviance for fit in steps) < smooth.with_peak(powers * np.exp(-(u**2) / 2)).deviance
-    )
+    peak = smooth.with_peak(powers[:3] * np.exp(-(u**2) / 2))
+    return min(fit.deviance for fit in steps) + _STEP_MARGIN < peak.deviance
