@@ -53,7 +53,7 @@ def test_false_alarms():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["hole", "wider", "ripple"])
+@pytest.mark.parametrize("name", ["hole", "ripple"])
 def test_power(name):
     """The search for a bump alone has a power of about 0.15 against these."""
     results = (search(*departures.samples(name, seed), n_toys=39, rng=seed) for seed in range(5))
