@@ -68,12 +68,12 @@ class Departure(NamedTuple):
             return Agreement(math.nan, False, differences)
         p_value = _joint_p_value(own, bump)
         if p_value <= NOTEWORTHY:
-            # The signal explains all that is not a deficit.
-            kinds = ("deficit",) if bump.p_value <= NOTEWORTHY else ("excess", "deficit", "broad")
+            strongest = self.strongest
+            if bump.p_value <= NOTEWORTHY:
+                # Once a signal has made the test reject, the lesser places may be chance.
+                strongest = tuple(d for d in strongest[:1] if d.kind == "deficit")
             listed = {(d.kind, d.variables) for d in differences}
-            differences += tuple(
-                d for d in self.strongest if d.kind in kinds and (d.kind, d.variables) not in listed
-            )
+            differences += tuple(d for d in strongest if (d.kind, d.variables) not in listed)
         leader = own if own.p_value <= _BUMP_HANDICAP * bump.p_value else bump
         return Agreement(p_value, leader.is_bound, differences)
 
