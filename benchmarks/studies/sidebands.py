@@ -54,7 +54,7 @@ BACKGROUNDS = {
     "jet-mass": partial(growing_jet_mass, 10_000),
     "falling-million": partial(falling, 10**6),
     "turn-on-million": partial(turn_on, 10**6),
-    "jet-mass-large": partial(growing_jet_mass, 150_000),
+    "jet-mass-million": partial(growing_jet_mass, 10**6),
 }
 
 

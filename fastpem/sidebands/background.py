@@ -15,7 +15,6 @@ from fastpem.sidebands.redrawing import Redrawing
 from fastpem.signal.record import SignalFit
 
 _POOLED_EVENTS = 2**17  # More copies than make up these would cost time and add little power.
-_MOST_EVENTS = 150_000
 _N_COPIES = (2, 8)
 
 
@@ -31,12 +30,6 @@ class Sidebands:
     ) -> Sidebands:
         assert scope.resonance
         data = _without_repeats(data, scope.resonance, rng)
-        if len(data.variables) > 1 and len(data.values) > _MOST_EVENTS:
-            raise ValueError(
-                f"Found {len(data.values):,} events, but in several variables the sidebands' model "
-                f"is accurate enough for only {_MOST_EVENTS:,}. Search the resonant variable "
-                "alone, or cut on it so that fewer events remain."
-            )
         with serial_blas(), progress_bar(progress, "Fitting the sidebands", "passes") as bar:
             redrawing = Redrawing.fitted(data, scope, scope.resonance, rng, bar.update)
         n_copies = int(np.clip(_POOLED_EVENTS // len(data.values), *_N_COPIES))

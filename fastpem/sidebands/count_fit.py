@@ -8,7 +8,7 @@ import numpy as np
 from fastpem.arrays import Floats
 
 _MOST_STEPS = 50
-_FLOOR = 1e-3  # Events in a bin. One event where none is expected must not rule a fit.
+LEAST_MEAN = 1e-3  # Events in a bin. One event where none is expected must not rule a fit.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class CountFit:
         """The background's, and the whole ones."""
         smooth, peaks = np.split(self.coefficients, [len(self.smooth)])
         background = np.exp((self.offsets + smooth @ self.smooth).clip(-60, 60))
-        return background, np.maximum(background + peaks @ self.peaks, background / 2) + _FLOOR
+        return background, np.maximum(background + peaks @ self.peaks, background / 2) + LEAST_MEAN
 
     @cached_property
     def deviance(self) -> float:

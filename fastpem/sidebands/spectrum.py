@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastpem.arrays import Floats
+from fastpem.arrays import Flags, Floats
 from fastpem.bumps.confinement import SIDEBAND
 from fastpem.bumps.scope import Resonance, Scope
-from fastpem.sidebands.count_fit import CountFit
+from fastpem.sidebands.count_fit import LEAST_MEAN, CountFit
 
 _N_BINS = 1024
 _OPEN_END = 4.0  # So many of the greatest widths are added where the spectrum dies out.
@@ -21,12 +21,14 @@ _MOST_TRIALS = 30
 _RESHAPINGS = 4
 _MOST_KNOTS = 64
 _POWER_PRICE, _KNOT_PRICE, _PEAK_PRICE = 2.0, 7.0, 14.0  # In deviance.
+_NOTICEABLE = 0.03
 _PEAK_WIDTHS = 0.6 ** np.arange(7)  # Over the greatest.
 
 
 class Spectrum(NamedTuple):
     edges: Floats
     counts: Floats  # Expected of the background. A masked bin has none.
+    is_peak: Flags  # The bins to which a fitted peak adds noticeably.
 
 
 def smooth_spectrum(values: Floats, scope: Scope, resonance: Resonance) -> Spectrum:
@@ -46,9 +48,9 @@ def smooth_spectrum(values: Floats, scope: Scope, resonance: Resonance) -> Spect
     # A peak that is chosen first may stand for the crest of a turn-on, so try both orders.
     smooth = with_peaks(line, peaks=none, pulls=none)
     best = min(with_peaks(line), with_peaks(smooth), key=lambda fit: fit.deviance + fit.price)
-    expected = np.zeros(len(is_open))
-    expected[is_open] = best.means[0]
-    return Spectrum(edges, expected)
+    expected, totals = means = np.zeros((2, len(is_open)))
+    means[:, is_open] = best.means
+    return Spectrum(edges, expected, totals > (1 + _NOTICEABLE) * expected + 2 * LEAST_MEAN)
 
 
 def _grown(fit: CountFit, terms: Floats, prices: Floats, peaks: Floats, pulls: Floats) -> CountFit:

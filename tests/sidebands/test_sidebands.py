@@ -7,6 +7,10 @@ from benchmarks.studies import sidebands as study
 from fastpem import search_sidebands
 from fastpem.__main__ import main
 from fastpem.bumps.scope import Scope
+from fastpem.events.samples import Sample
+from fastpem.kernels.layout import ABSENT
+from fastpem.progress import unwatched
+from fastpem.sidebands.conditional import Conditional
 from fastpem.sidebands.resonance import resonance_in
 from fastpem.sidebands.spectrum import smooth_spectrum
 
@@ -29,7 +33,7 @@ def test_the_smooth_spectrum_is_the_background_under_a_peak(rng):
     truth = stats.gamma(3, 100, 20)
     values = np.append(truth.rvs(50_000, rng), rng.normal(170, 3, 5000))
     resonance = resonance_in(values, "m", None)
-    edges, counts = smooth_spectrum(values, Scope(resonance=resonance), resonance)
+    edges, counts, _ = smooth_spectrum(values, Scope(resonance=resonance), resonance)
     inside = (edges[1:] > 160) & (edges[1:] < 180)
     expected = 50_000 * np.diff(truth.cdf(edges))
     assert counts[inside].sum() == pytest.approx(expected[inside].sum(), rel=0.03)
@@ -155,6 +159,18 @@ def test_the_command(rng, tmp_path, capsys):
     assert (tmp_path / "a.png").exists()
 
 
-def test_too_many_events_in_several_variables_are_refused(rng):
-    with pytest.raises(ValueError, match="only 150,000"):
-        search_sidebands(spectrum(rng, 150_001), "m")
+def test_the_model_of_the_other_variables_is_the_true_one(rng):
+    """x is N(m / 100, 1), so ln p(x | m) changes with m by a known amount."""
+    data = spectrum(rng, 40_000)
+    m, x = data["m"], Sample(np.column_stack([data["x"], data["noise"]]), ABSENT, ("x", "y"), True)
+    resonance = resonance_in(m, "m", None)
+    smooth = smooth_spectrum(m, Scope(resonance=resonance), resonance)
+    model = Conditional.fitted(x, m, smooth, resonance, rng, unwatched)
+    events = x.values[:1000]
+    low, high = (
+        model.log_density(model.amplitudes(events), np.full(1000, smooth.edges.searchsorted(mass)))
+        for mass in (120, 180)
+    )
+    truth = stats.norm.logpdf(events[:, 0], 1.8) - stats.norm.logpdf(events[:, 0], 1.2)
+    assert np.std(high - low - truth) < 0.1 * truth.std()
+    assert np.mean(high - low - truth) == pytest.approx(0, abs=0.02)
