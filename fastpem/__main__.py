@@ -47,6 +47,12 @@ def _add_search_options(command: argparse.ArgumentParser) -> None:
         )
     add("--seed", type=_count)
     add("--toys", type=_count, default=1000, help="the most toys to run (default: 1000)")
+    add(
+        "--max-sigma",
+        type=float,
+        metavar="Z",
+        help="count on by splitting, up to this significance",
+    )
     add("--first-toy", type=_count, help="makes this a shard, which runs all its toys")
     add("--save", metavar="FILE", help="write the result as JSON")
     add("--figure", metavar="FILE", help="write the summary figure as PNG, PDF or SVG")

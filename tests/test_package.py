@@ -24,6 +24,7 @@ LAYERS = [
     "systematics",
     "signal",
     "bumps",
+    "counting",
     "permutation",
     "background",
     "mixture",

@@ -9,7 +9,9 @@ from types import SimpleNamespace
 from unittest import mock
 
 import fastpem
+from fastpem.bumps.test_statistic import BumpTest
 from fastpem.inference import comparison
+from fastpem.inference.toy_plan import ToyPlan
 from fastpem.signal.record import no_signal
 
 
@@ -55,6 +57,14 @@ def search_only(samples, options, seed, n_toys=1000):
     nothing = no_signal(SimpleNamespace(variables=()))
     with mock.patch.object(comparison, "fitted_signal", return_value=nothing):
         return fastpem.search(*samples, **options, n_toys=n_toys, rng=seed)
+
+
+def prepared_tests(samples, options):
+    """The two permutation tests that `fastpem.search` hands to its toys."""
+    with mock.patch.object(ToyPlan, "run") as run:
+        search_only(samples, options, 0)
+    _, search, differences = run.call_args.args
+    return BumpTest(search), differences
 
 
 def p_value(samples, options, seed, n_toys=1000):

@@ -9,7 +9,7 @@ from scipy.special import log_ndtr, ndtr
 
 import fastpem
 from benchmarks.studies.common import arguments, over_seeds, print_row
-from fastpem.inference.tail import fit_tail, greatest_significance
+from fastpem.counting.tail import fit_tail, greatest_significance
 
 SHARD = 10_000
 

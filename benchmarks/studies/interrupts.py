@@ -14,7 +14,7 @@ import numpy as np
 import fastpem
 from benchmarks.studies.common import arguments, print_row
 from fastpem.__main__ import main
-from fastpem.inference import running
+from fastpem.counting import running
 
 CASES = {
     "sigterm": [signal.SIGTERM],

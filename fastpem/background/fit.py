@@ -29,6 +29,7 @@ from fastpem.events.subsamples import subsample
 from fastpem.events.tables import EventsLike, Table, open_table
 from fastpem.kernels.layout import Events
 from fastpem.mixture.choose_count import (
+    MOST_COMPONENTS,
     ComponentChoice,
     best_model,
     component_counts,
@@ -36,7 +37,7 @@ from fastpem.mixture.choose_count import (
     fit_counts,
 )
 from fastpem.mixture.fit import MixtureFit
-from fastpem.mixture.problem import Problem
+from fastpem.mixture.problem import Model, Problem
 from fastpem.model.forms import Form, FormName, form_named
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty, PenaltyChoice, check_penalty
@@ -49,6 +50,8 @@ MOST_VARIABLES = 128  # The search scans every pair.
 _FLOOR = 1e-6
 _SELECTION_EVENTS = 65_536
 _TRANSFORM_EVENTS = 2048
+_PILOT_EVENTS, _COARSE_COMPONENTS = 4096, 22
+_COARSE_WORK = 2**18  # Events, times the components of the pilot fit.
 # These bound the memory for scores. A mixture gains little from more.
 _FITTED_EVENTS = 2**18
 _FITTED_VALUES = 2**22
@@ -87,6 +90,7 @@ class Background(Printable):
     settings: Settings
     goodness_of_fit: GoodnessOfFit
     simulation: Sample
+    is_coarse: bool = False  # A search fits its own no more finely than it needs.
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -240,16 +244,24 @@ def learn_background(
     on_pass: OnPass,
     *,
     checked: bool = True,
+    coarse: bool = False,
 ) -> Background:
-    """If `checked`, some events are held out for the goodness of fit until the last step."""
-    fitted = fitted_part(sample, rng)
+    """If `checked`, some events are held out for the goodness of fit until the last step.
+
+    A `coarse` mixture sees only as many events as keep it small.
+    """
+    fitted, coarse = fitted_part(sample, rng), coarse and len(sample.values) > 2 * _PILOT_EVENTS
     transform = _learn_transform(fitted, settings, rng, on_pass)
-    fit, goodness = fit_scores(fitted, transform, settings, rng, on_pass, checked)
-    return Background(fit, transform, settings, goodness, sample)
+    fit, goodness = fit_scores(fitted, transform, settings, rng, on_pass, checked, coarse)
+    return Background(fit, transform, settings, goodness, sample, coarse)
 
 
 def density_in(
-    background: Background, columns: Integers, rng: np.random.Generator, on_pass: OnPass
+    background: Background,
+    columns: Integers,
+    coarse: bool,
+    rng: np.random.Generator,
+    on_pass: OnPass,
 ) -> Mixture:
     """The background's mixture in some of the transformed variables.
 
@@ -258,12 +270,13 @@ def density_in(
     """
     settings, names = background.settings, tuple(background.variables[j] for j in columns)
     chosen_by_user = settings.counts is not None or isinstance(settings.penalty, Penalty)
-    if chosen_by_user or set(background.fit.selected_variables) <= set(names):
+    is_whole = set(background.fit.selected_variables) <= set(names)
+    if chosen_by_user or (is_whole and (coarse or not background.is_coarse)):
         return background.mixture.marginal(columns)
     fitted = fitted_part(background.simulation, rng)
     fitted = replace(fitted, values=fitted.values.take(columns, axis=1), variables=names)
     transform = background.transform.on_columns(columns)
-    return fit_scores(fitted, transform, settings, rng, on_pass)[0].mixture
+    return fit_scores(fitted, transform, settings, rng, on_pass, coarse=coarse)[0].mixture
 
 
 def _most_fitted(sample: Sample) -> int:
@@ -282,6 +295,7 @@ def fit_scores(
     rng: np.random.Generator,
     on_pass: OnPass,
     checked: bool = False,
+    coarse: bool = False,
 ) -> tuple[MixtureFit, GoodnessOfFit]:
     scores = Events.plain(transform.forward(sample.values, rng), sample.weights)
     seen, held = hold_out(scores, max(settings.counts or [1]), rng) if checked else (scores, None)
@@ -291,8 +305,21 @@ def fit_scores(
         structured = np.flatnonzero(structured_variables(few))
         kept = structured if len(structured) or settings.counts in (None, [1]) else kept
     strengths = settings.penalty if isinstance(settings.penalty, Penalty) else None
-    problem = score_problem(few, settings.form, sample.variables, on_pass)
-    models = fit_counts(problem, few, settings.counts, strengths, rng, kept=kept, density_only=True)
+
+    def fits_to(events: Events, most: int) -> tuple[Problem, list[Model]]:
+        problem = score_problem(events, settings.form, sample.variables, on_pass)
+        options: dict[str, Any] = {"kept": kept, "density_only": True, "most": most}
+        return problem, fit_counts(problem, events, settings.counts, strengths, rng, **options)
+
+    most = MOST_COMPONENTS
+    if coarse:
+        # A simple density is cheap to fit finely. A pilot fit shows whether this is one.
+        _, pilots = fits_to(subsample(few, _PILOT_EVENTS, rng), _COARSE_COMPONENTS)
+        affordable = _COARSE_WORK // best_model(pilots).candidate.n_components
+        if affordable < _SELECTION_EVENTS // 2:
+            scores = few = subsample(few, affordable, rng)
+        most = _COARSE_COMPONENTS
+    problem, models = fits_to(few, most)
     goodness = UNCHECKED
     if held is not None:
         rough = Mixture.from_parameters(best_model(models).parameters)

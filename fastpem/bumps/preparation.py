@@ -74,7 +74,9 @@ def prepare_search(
         model = modelling
     else:
         with progress_bar(progress, "Preparing the search", "passes") as bar:
-            model = learn_background(pool.sample, modelling, rng, bar.update, checked=False)
+            model = learn_background(
+                pool.sample, modelling, rng, bar.update, checked=False, coarse=True
+            )
     scores = model.transform.forward(pool.events.values, rng)
     confinement = Confinement.of(signal_model.scope, model.transform, model.variables)
     boxes = BoxScan(scores, pool.chances, model.mixture, confinement)

@@ -69,6 +69,7 @@ def _run_search(
             outside=outside,
             min_width={named(name): width for name, width in options.min_width},
             n_toys=options.toys,
+            max_sigma=options.max_sigma,
             first_toy=options.first_toy,
             rng=options.seed,
         )

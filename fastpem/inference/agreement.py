@@ -5,17 +5,18 @@ as extreme as the better of its two ranks, as in the min-p test of Westfall and 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
 
-from fastpem.inference.toys import Toys, reaches, significance
+from fastpem.counting.count import Count, significance_error
+from fastpem.counting.toys import significance
 from fastpem.systematics.record import Difference
 
 NOTEWORTHY = 0.05
 _BUMP_HANDICAP = 3  # A rank in the search for a bump counts as this many times as large.
+UNION_FACTOR = 1 + 1 / _BUMP_HANDICAP  # The joint p-value is at most this times the better one.
 
 
 @dataclass(frozen=True)
@@ -25,60 +26,44 @@ class Agreement:
     p_value: float
     is_bound: bool
     differences: tuple[Difference, ...]
+    significance_error: float = field(compare=False)
 
     @property
     def significance(self) -> float:
         return significance(self.p_value)
 
 
-class Count(NamedTuple):
-    """The data's statistic, and the toys'."""
-
-    statistic: float
-    toys: Toys
-
-    @property
-    def p_value(self) -> float:
-        return self.toys.p_value(self.statistic)
-
-    @property
-    def is_bound(self) -> bool:
-        return not reaches(self.toys.statistics, self.statistic).any()
-
-    @property
-    def ranks(self) -> np.ndarray:
-        """From the largest statistic down, and the data's first. A failed toy ranks first."""
-        values = np.append(self.statistic, self.toys.statistics)
-        return rankdata(-np.where(np.isnan(values), np.inf, values), method="max")
-
-
 class Departure(NamedTuple):
     """What a result keeps of the test of all differences."""
 
-    statistic: float
-    toys: Toys
+    counted: Count
     corrected: tuple[Difference, ...]  # Those that the correction takes out.
     strongest: tuple[Difference, ...]  # Empty if a correction explains the statistic.
 
     def beside(self, bump: Count, excesses: tuple[Difference, ...]) -> Agreement:
-        own, differences = Count(self.statistic, self.toys), self.corrected
-        if bump.p_value <= NOTEWORTHY:
+        own, differences, found = self.counted, self.corrected, bump.estimate
+        if found.p_value <= NOTEWORTHY:
             differences = excesses + differences
-        if not (len(own.toys.numbers) and len(bump.toys.numbers)):
-            return Agreement(math.nan, False, differences)
-        p_value = _joint_p_value(own, bump)
+        handicapped = found._replace(p_value=_BUMP_HANDICAP * found.p_value)
+        if math.isnan(own.estimate.p_value + found.p_value):
+            return Agreement(math.nan, False, differences, math.nan)
+        leader = min(own.estimate, handicapped, key=lambda estimate: estimate.p_value)
+        p_value = _joint_p_value(own, bump, leader.p_value)
         if p_value <= NOTEWORTHY:
             strongest = self.strongest
-            if bump.p_value <= NOTEWORTHY:
+            if found.p_value <= NOTEWORTHY:
                 # Once a signal has made the test reject, the lesser places may be chance.
                 strongest = tuple(d for d in strongest[:1] if d.kind == "deficit")
             listed = {(d.kind, d.variables) for d in differences}
             differences += tuple(d for d in strongest if (d.kind, d.variables) not in listed)
-        leader = own if own.p_value <= _BUMP_HANDICAP * bump.p_value else bump
-        return Agreement(p_value, leader.is_bound, differences)
+        error = significance_error(leader._replace(p_value=p_value))
+        return Agreement(p_value, leader.is_bound, differences, error)
 
 
-def _joint_p_value(own: Count, bump: Count) -> float:
+def _joint_p_value(own: Count, bump: Count, better: float) -> float:
+    """`better` is the lesser of the two p-values, with the bump's handicap."""
+    if own.is_split or bump.is_split:
+        return min(UNION_FACTOR * better, 1.0)
     if np.array_equal(own.toys.numbers, bump.toys.numbers):
         ranks = np.minimum(own.ranks, _BUMP_HANDICAP * bump.ranks)
         return float(np.mean(ranks <= ranks[0]))
@@ -86,5 +71,5 @@ def _joint_p_value(own: Count, bump: Count) -> float:
     # other had ranked none of them high, which can only raise the p-value.
     longer = max(own.toys, bump.toys, key=lambda toys: len(toys.numbers))
     n_labellings = len(longer.numbers) + (not longer.stopped_early)
-    rank = math.floor(min(own.p_value, _BUMP_HANDICAP * bump.p_value) * n_labellings + 1e-9)
+    rank = math.floor(better * n_labellings + 1e-9)
     return min((rank + rank // _BUMP_HANDICAP) / n_labellings, 1.0)

@@ -118,7 +118,11 @@ def fitted_signal(
     if background is None or measurement.simulation is not question.simulation:
         with progress_bar(progress, "Fitting the background", "passes") as bar:
             background = learn_background(
-                measurement.simulation, question.modelling, question.rng(BACKGROUND), bar.update
+                measurement.simulation,
+                question.modelling,
+                question.rng(BACKGROUND),
+                bar.update,
+                coarse=True,
             )
     rng, rate = question.rng(SIGNAL), measurement.rate
     signal = fit_excesses(bump_search, found, question.data, background, rate, None, rng, progress)

@@ -12,16 +12,16 @@ from fastpem.background.fit import Background
 from fastpem.bumps.preparation import prepare_search
 from fastpem.bumps.scope import cut
 from fastpem.bumps.test_statistic import BumpTest, strongest_bumps
+from fastpem.counting.running import ToyRun
+from fastpem.counting.tail import Tail, extrapolate, fit_tail, log_labellings
+from fastpem.counting.toys import ENOUGH_EXCEEDANCES, p_value, reaches, significance
 from fastpem.em.expected_count import Rate
 from fastpem.events.matching.reconcile import Reconciled, reconcile
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.tables import EventsLike
 from fastpem.inference.inputs import read_signal, read_simulation_again, whole_number
 from fastpem.inference.result import SearchResult, require_result
-from fastpem.inference.running import ToyRun
 from fastpem.inference.sidebands import sidebands_again
-from fastpem.inference.tail import Tail, extrapolate, fit_tail, log_labellings
-from fastpem.inference.toys import ENOUGH_EXCEEDANCES, p_value, reaches, significance
 from fastpem.permutation.pool import Pool, pool_events
 from fastpem.printing import Printable
 from fastpem.progress import progress_bar

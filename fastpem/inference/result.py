@@ -12,10 +12,12 @@ from fastpem.background.fit import Background
 from fastpem.background.goodness_of_fit import GoodnessOfFit
 from fastpem.bumps.preparation import SignalModel
 from fastpem.bumps.scope import Scope
+from fastpem.counting.count import Count, significance_error
+from fastpem.counting.splitting import Splitting
+from fastpem.counting.tail import Extrapolation, Tail, extrapolate, fit_tail, log_labellings
+from fastpem.counting.toys import Toys, significance
 from fastpem.events.matching.reconcile import Adjustments
-from fastpem.inference.agreement import Agreement, Count, Departure
-from fastpem.inference.tail import Extrapolation, Tail, extrapolate, fit_tail, log_labellings
-from fastpem.inference.toys import Toys, p_value, reaches, significance
+from fastpem.inference.agreement import Agreement, Departure
 from fastpem.model.forms import FormName, form_named
 from fastpem.model.penalty import PenaltyChoice
 from fastpem.printing import Printable
@@ -69,6 +71,7 @@ class SearchResult(Printable):
     toys: Floats
     toy_numbers: Integers
     stopped_early: bool
+    splitting: Splitting
     seed: int
     n_observed: int
     signal: SignalFit
@@ -98,8 +101,8 @@ class SearchResult(Printable):
 
     @property
     def p_value(self) -> float:
-        """The global p-value, counted from the toys. NaN without toys."""
-        return p_value(self.toys, self.statistic, self.stopped_early)
+        """The global p-value, counted from the toys or by splitting. NaN without either."""
+        return self.count.estimate.p_value
 
     @property
     def significance(self) -> float:
@@ -107,9 +110,14 @@ class SearchResult(Printable):
         return significance(self.p_value)
 
     @property
+    def significance_error(self) -> float:
+        """Its standard deviation from the toys' own randomness. NaN for a bound."""
+        return significance_error(self.count.estimate)
+
+    @property
     def is_bound(self) -> bool:
-        """No toy reached the data, so the p-value is an upper bound."""
-        return self._is_bound(self.statistic)
+        """The data lie beyond the toys or beyond `max_sigma`, so the p-value is an upper bound."""
+        return self.count.estimate.is_bound
 
     @cached_property
     def agreement(self) -> Agreement:
@@ -118,11 +126,12 @@ class SearchResult(Printable):
             Difference.of_component(component, self.signal.selected_variables, self.n_observed)
             for component in self.signal.components
         )
-        return self.departure.beside(Count(self.statistic, self.bump_toys), excesses)
+        return self.departure.beside(self.count, excesses)
 
     @property
-    def bump_toys(self) -> Toys:
-        return Toys(self.toys, self.toy_numbers, self.stopped_early)
+    def count(self) -> Count:
+        toys = Toys(self.toys, self.toy_numbers, self.stopped_early)
+        return Count(self.statistic, toys, self.splitting)
 
     @property
     def extrapolated_significance(self) -> float:
@@ -141,7 +150,7 @@ class SearchResult(Printable):
     @property
     def n_reached(self) -> int:
         """The number of toys that reached the data."""
-        return int(reaches(self.toys, self.statistic).sum())
+        return self.count.n_reached
 
     @property
     def n_failed_toys(self) -> int:
@@ -155,13 +164,14 @@ class SearchResult(Printable):
     def without_variations(self) -> Effect:
         return self._effect(self.nominal_outcome)
 
-    def with_toys(self, toys: Toys, of_differences: Toys) -> SearchResult:
+    def with_counts(self, bump: Count, of_differences: Count) -> SearchResult:
         return replace(
             self,
-            toys=toys.statistics,
-            toy_numbers=toys.numbers,
-            stopped_early=toys.stopped_early,
-            departure=self.departure._replace(toys=of_differences),
+            toys=bump.toys.statistics,
+            toy_numbers=bump.toys.numbers,
+            stopped_early=bump.toys.stopped_early,
+            splitting=bump.splitting,
+            departure=self.departure._replace(counted=of_differences),
         )
 
     @cached_property
@@ -174,13 +184,10 @@ class SearchResult(Printable):
     def _extrapolation(self) -> Extrapolation:
         return extrapolate(self.tail, self.statistic)
 
-    def _is_bound(self, statistic: float) -> bool:
-        return len(self.toys) > 0 and not reaches(self.toys, statistic).any()
-
     def _effect(self, outcome: Outcome) -> Effect:
         strength, n_simulated, statistic, n_signal = outcome
-        p = p_value(self.toys, statistic, self.stopped_early)
-        return Effect(strength, p, self._is_bound(statistic), n_signal, n_simulated)
+        p_value, is_bound, _ = self.count._replace(statistic=statistic).estimate
+        return Effect(strength, p_value, is_bound, n_signal, n_simulated)
 
 
 def merge(results: Iterable[SearchResult]) -> SearchResult:
@@ -214,9 +221,9 @@ def merge_named(shards: dict[str, SearchResult]) -> SearchResult:
             )
     # Unlike CPUs may find other statistics. The least counts, whatever the order of the shards.
     ordered = sorted(shards.values(), key=lambda shard: shard.statistic)
-    return ordered[0].with_toys(
-        Toys.join(shard.bump_toys for shard in ordered),
-        Toys.join(shard.departure.toys for shard in ordered),
+    return ordered[0].with_counts(
+        Count.join([shard.count for shard in ordered]),
+        Count.join([shard.departure.counted for shard in ordered]),
     )
 
 

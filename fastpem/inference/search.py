@@ -7,6 +7,9 @@ from typing import Any
 from fastpem.arrays import RandomSource
 from fastpem.background.fit import Background
 from fastpem.bumps.scope import RangesLike, Scope
+from fastpem.counting.count import Count
+from fastpem.counting.splitting import Splitting
+from fastpem.counting.toys import Toys
 from fastpem.differences.description import outlasts, strongest_differences
 from fastpem.differences.statistic import DifferenceTest
 from fastpem.em.expected_count import ExpectedLike, checked_expectation
@@ -28,7 +31,6 @@ from fastpem.inference.inputs import modelling_of, read_inputs
 from fastpem.inference.masks import masked
 from fastpem.inference.result import Mismodelling, SearchResult, SearchSettings
 from fastpem.inference.toy_plan import ToyPlan
-from fastpem.inference.toys import Toys
 from fastpem.model.forms import FormName
 from fastpem.model.penalty import PenaltyChoice
 from fastpem.model.transform import TransformName
@@ -59,6 +61,7 @@ def search(
     transform: TransformName | None = None,
     penalty: PenaltyChoice = "auto",
     n_toys: int = 1000,
+    max_sigma: float | None = None,
     first_toy: int | None = None,
     executor: Any = None,
     rng: RandomSource = None,
@@ -99,6 +102,9 @@ def search(
         With "auto" the signal selects its variables, and with None it uses all.
     n_toys : int
         The most toys to run. They stop early once ten have an excess as strong as the data's.
+    max_sigma : float, optional
+        If fewer than ten toys reach the data, count on by multilevel splitting, up to this
+        significance. Five sigma takes about 8,000 more toys.
     first_toy : int, optional
         The number of the first toy. It makes the run a shard for `merge`, which never stops early.
     executor : concurrent.futures.Executor or Dask client, optional
@@ -127,7 +133,7 @@ def search(
         checked_expectation(expected_background),
         Scope.checked(within, outside, min_width),
     )
-    plan = ToyPlan.checked(n_toys, first_toy, executor, rng, progress)
+    plan = ToyPlan.checked(n_toys, first_toy, max_sigma, executor, rng, progress)
     if not (mismodelling is None or (isinstance(mismodelling, str) and mismodelling == "smooth")):
         raise ValueError(f'`mismodelling` must be "smooth" or None, not {mismodelling!r}.')
 
@@ -174,6 +180,7 @@ def _recorded(
     return SearchResult(
         found.statistic,
         *Toys.none(),
+        Splitting({}),
         question.seed,
         len(samples.data),
         replace(found.signal, adjustments=adjustments, is_core=is_core),
@@ -191,4 +198,4 @@ def _departure(test: DifferenceTest, measurement: Measurement) -> Departure:
     statistic = float(test(test.pool.observed)[0])
     is_explained = measurement.differences and measurement.evidence > min(statistic, PLAIN_EVIDENCE)
     strongest = () if is_explained else strongest_differences(test)
-    return Departure(statistic, Toys.none(), tuple(measurement.differences), strongest)
+    return Departure(Count.untested(statistic), tuple(measurement.differences), strongest)

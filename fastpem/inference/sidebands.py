@@ -12,6 +12,9 @@ from fastpem.background.fit import Settings, background_variables, learn_backgro
 from fastpem.bumps.preparation import BumpSearch, prepare_search
 from fastpem.bumps.scope import RangesLike, Scope
 from fastpem.bumps.test_statistic import Findings, strongest_bumps
+from fastpem.counting.count import Count
+from fastpem.counting.splitting import Splitting
+from fastpem.counting.toys import Toys
 from fastpem.differences.description import strongest_differences
 from fastpem.differences.statistic import DifferenceTest
 from fastpem.events.chunks import Weighting
@@ -33,7 +36,6 @@ from fastpem.inference.comparison import (
 from fastpem.inference.fingerprint import fingerprint
 from fastpem.inference.result import Outcome, SearchResult, SearchSettings
 from fastpem.inference.toy_plan import ToyPlan
-from fastpem.inference.toys import Toys
 from fastpem.kernels.layout import ABSENT
 from fastpem.model.forms import FormName
 from fastpem.model.penalty import PenaltyChoice
@@ -64,6 +66,7 @@ def search_sidebands(
     covariance: FormName = "full",
     penalty: PenaltyChoice = "auto",
     n_toys: int = 1000,
+    max_sigma: float | None = None,
     first_toy: int | None = None,
     executor: Any = None,
     rng: RandomSource = None,
@@ -83,7 +86,9 @@ def search_sidebands(
     widths : (float, float), optional
         The least and the greatest standard deviation of a resonance. By default the greatest is a
         tenth of the variable's range, and at most 5% of its value.
-    within, outside, min_width, covariance, penalty, n_toys, first_toy, executor, rng, progress
+    within, outside, min_width, covariance, penalty
+        As in `search`.
+    n_toys, max_sigma, first_toy, executor, rng, progress
         As in `search`.
 
     Returns
@@ -101,7 +106,7 @@ def search_sidebands(
     """
     modelling = Settings.checked(covariance, "normal_scores", penalty)
     plan, scope = (
-        ToyPlan.checked(n_toys, first_toy, executor, rng, progress),
+        ToyPlan.checked(n_toys, first_toy, max_sigma, executor, rng, progress),
         Scope.checked(within, outside, min_width),
     )
     observed = _read(data, resonant, variables, scope)
@@ -129,6 +134,7 @@ def search_sidebands(
     untested = SearchResult(
         statistic,
         *Toys.none(),
+        Splitting({}),
         plan.seed,
         len(observed.values),
         replace(signal, adjustments=adjustments),
@@ -138,8 +144,7 @@ def search_sidebands(
         {},
         Correction.none(observed),
         Departure(
-            float(differences(pool.observed)[0]),
-            Toys.none(),
+            Count.untested(float(differences(pool.observed)[0])),
             (),
             () if statistic > CLEAR_STATISTIC else strongest_differences(differences),
         ),
@@ -191,7 +196,11 @@ def _fitted_signal(
     for _ in range(_MOST_ROUNDS if found.statistics[0] > CLEAR_STATISTIC / 2 else 1):
         earlier, rng = signal, question.rng(SIGNAL)
         background = learn_background(
-            sidebands.simulation(earlier), question.modelling, question.rng(BACKGROUND), unwatched
+            sidebands.simulation(earlier),
+            question.modelling,
+            question.rng(BACKGROUND),
+            unwatched,
+            coarse=True,
         )
         signal = fit_excesses(
             search, found, question.data, background, search.pool.rate, None, rng, question.progress

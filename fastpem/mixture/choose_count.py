@@ -64,6 +64,7 @@ def fit_counts(
     *,
     kept: Integers | None = None,
     density_only: bool = False,
+    most: int = MOST_COMPONENTS,
 ) -> list[Model]:
     """Rough fits for each of the counts, or for growing counts until BIC stops improving.
 
@@ -77,7 +78,7 @@ def fit_counts(
     subsamples = Subsamples(problem.on_columns(kept), events.on_columns(kept), rng)
     models: list[Model] = []
     smaller, n_worse = None, 0
-    for count in counts or _growing_counts(len(events.values), density_only):
+    for count in counts or _growing_counts(min(len(events.values), most), density_only):
         is_past_best = n_worse >= _PATIENCE and not penalty and count - 1 in (counts or ())
         # A tied covariance is too wide for inserted components alone.
         if smaller is not None and (density_only or is_past_best) and not problem.form.shared:
@@ -118,9 +119,9 @@ def _best_count(models: Sequence[Model]) -> int:
     return best_model(models).candidate.n_components
 
 
-def _growing_counts(n_events: int, by_thirds: bool) -> Iterator[int]:
+def _growing_counts(most: int, by_thirds: bool) -> Iterator[int]:
     count = 1
-    while count <= min(n_events, MOST_COMPONENTS):
+    while count <= most:
         yield count
         count += max(1, count // 3) if by_thirds else 1
 

@@ -5,8 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from fastpem.arrays import Floats
-from fastpem.permutation.pool import Labellings, Pool
+from fastpem.arrays import Floats, Integers
+from fastpem.kernels.relabelling import N_SEEDS, FittedOdds, refitted_labels
+from fastpem.permutation.pool import Labellings, Pool, drifted
+
+
+@dataclass(frozen=True, eq=False)
+class _RefittedToy(Labellings):
+    """With the random numbers behind its labels."""
+
+    seeds: Integers = field(kw_only=True)
+    prior_draws: Floats = field(kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +38,28 @@ class CorrectedPool(Pool):
         fluctuations that the fit took from the data, and all toys can share one scan.
         """
         while True:
-            draws = rng.random(len(self.odds))
-            slopes = (draws < self.chances).astype(np.float32) @ self.terms - self._expected
-            slopes += self.prior_root @ rng.standard_normal(len(slopes))
-            changes = np.exp((self.terms @ slopes.astype(np.float32)).clip(-50, 50))
-            labels = draws * (self.odds + changes) < self.odds
-            if labels.any():
-                return Labellings(labels[None], self.rate_pull(rng))
+            seeds, draws = rng.integers(2**63, size=N_SEEDS), rng.normal(size=len(self.prior_root))
+            if (toy := self._toy_of(seeds, draws, self.rate_pull(rng))).labels.any():
+                return toy
+
+    def moved(self, toy: Labellings, share: float, rng: np.random.Generator) -> Labellings:
+        """A `share` of the events get new random numbers."""
+        assert isinstance(toy, _RefittedToy)
+        seeds = np.where(rng.random(N_SEEDS) < share, rng.integers(2**63, size=N_SEEDS), toy.seeds)
+        draws = drifted(toy.prior_draws, rng.normal(size=len(self.prior_root)), share)
+        trial = self._toy_of(seeds, draws, drifted(toy.pulls, self.rate_pull(rng), share))
+        return trial if trial.labels.any() else toy
+
+    def _toy_of(self, seeds: Integers, prior_draws: Floats, pulls: Floats) -> _RefittedToy:
+        labels = refitted_labels(
+            seeds, self._fitted, self.prior_root @ prior_draws - self._expected
+        )
+        return _RefittedToy(labels[None], pulls, seeds=seeds, prior_draws=prior_draws)
+
+    @cached_property
+    def _fitted(self) -> FittedOdds:
+        lengths = np.sqrt(np.einsum("nq,nq->n", self.terms, self.terms), dtype=float)
+        return FittedOdds(self.odds, np.ascontiguousarray(self.terms), lengths)
 
     @cached_property
     def _expected(self) -> Floats:

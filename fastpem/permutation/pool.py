@@ -101,6 +101,20 @@ class Pool:
                 labels[members[rng.choice(len(members), count, False, shuffle=False)]] = True
         return Labellings(labels[None], self.rate_pull(rng))
 
+    def moved(self, toy: Labellings, share: float, rng: np.random.Generator) -> Labellings:
+        """A toy that differs from this one in about a `share` of its data.
+
+        The move is reversible under the distribution of toys. Here, pairs of a data event and
+        another one swap labels by Metropolis's rule.
+        """
+        labels = toy.labels[0].copy()
+        sides = np.flatnonzero(labels), np.flatnonzero(~labels)
+        n_pairs = rng.binomial(min(map(len, sides)), share)
+        old, new = (rng.choice(side, n_pairs, replace=False) for side in sides)
+        swaps = rng.random(n_pairs) * self.odds[old] < self.odds[new]
+        labels[old[swaps]], labels[new[swaps]] = False, True
+        return Labellings(labels[None], drifted(toy.pulls, self.rate_pull(rng), share))
+
     def rate_pull(self, rng: np.random.Generator) -> Floats:
         """The labels say nothing about the total, so a toy's pull is drawn apart from them."""
         return rng.standard_normal(1) * (self.rate.n_counted > 0)
@@ -174,6 +188,11 @@ class Pool:
         steps = np.log(odds[last] * (self._sizes[last] - counts) / (counts + 1))
         log_probabilities = np.append(0.0, steps.cumsum())
         return last, np.exp(log_probabilities - log_probabilities.max())
+
+
+def drifted(old: Floats, new: Floats, share: float) -> Floats:
+    """Normal draws, of whose variance a `share` is new."""
+    return math.sqrt(1 - share) * old + math.sqrt(share) * new
 
 
 def pool_events(simulation: Sample, data: Floats, rate: Rate, rng: np.random.Generator) -> Pool:

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fastpem.inference.tail import greatest_significance
-from fastpem.inference.toys import ENOUGH_EXCEEDANCES, reaches, significance
+from fastpem.counting.tail import greatest_significance
+from fastpem.counting.toys import ENOUGH_EXCEEDANCES, reaches, significance
 
 type Content = dict[str, Any]
 
 _FEWEST_SCAN_TOYS = 1000
+_UNSPLIT = {"runs": [], "least_p_value": 1}
 
 
 def from_version_1(kind: str, old: Content) -> Content:
@@ -23,7 +24,8 @@ def from_version_1(kind: str, old: Content) -> Content:
 def _background(old: Content) -> Content:
     """Version 1 did not keep the rows of a thinned simulation, so its events count from 0."""
     origin = {**old["simulation"]["origin"], "identifiers": []}
-    return {**old, "simulation": {**old["simulation"], "origin": origin, "rows": []}}
+    simulation = {**old["simulation"], "origin": origin, "rows": []}
+    return {**old, "simulation": simulation, "is_coarse": False}
 
 
 def _signal_fit(old: Content) -> Content:
@@ -72,12 +74,16 @@ def _search_result(old: Content) -> Content:
             "bounds": [0, 0],
         },
         "departure": {
-            "statistic": "nan",
-            "toys": {"statistics": [], "numbers": [], "stopped_early": False},
+            "counted": {
+                "statistic": "nan",
+                "toys": {"statistics": [], "numbers": [], "stopped_early": False},
+                "splitting": _UNSPLIT,
+            },
             "corrected": [],
             "strongest": [],
         },
         "signal": signal,
+        "splitting": _UNSPLIT,
         "stopped_early": _has_stopped_early(old),
     }
 

@@ -5,14 +5,16 @@ from collections.abc import Iterable, Sequence
 
 from fastpem.background.fit import Background
 from fastpem.bumps.scope import Scope
+from fastpem.counting.splitting import TOYS_PER_RUN, most_toys
+from fastpem.counting.tail import FEWEST_TOYS
+from fastpem.counting.toys import ENOUGH_EXCEEDANCES
 from fastpem.events.columns import Variable
 from fastpem.events.matching.reconcile import Adjustments
 from fastpem.inference.agreement import NOTEWORTHY
 from fastpem.inference.injection import EVIDENCE, InjectionScan
 from fastpem.inference.limit import UpperLimit
 from fastpem.inference.result import Effect, SearchResult
-from fastpem.inference.tail import FEWEST_TOYS
-from fastpem.inference.toys import ENOUGH_EXCEEDANCES
+from fastpem.inference.toy_plan import FEWEST_SPLIT
 from fastpem.mixture.fit import MixtureFit
 from fastpem.printing import Page, page_of
 from fastpem.signal.record import Component, SignalFit
@@ -23,6 +25,7 @@ _MOST_DIFFERENCES = 6
 _NOTABLE_CORRELATION, _RIDGE = 0.5, 0.85
 _POOR_FIT = 0.01
 _MOST_NAMES = 12
+_FIVE_SIGMA = 2.87e-7
 
 Row = tuple[str, str]
 
@@ -100,7 +103,12 @@ def bump_label(result: SearchResult) -> str:
 def _verdict(result: SearchResult) -> str:
     n_toys = len(result.toys)
     p, z = f"{result.p_value:.2g}", f"{result.significance:.2f}"
-    if not n_toys:
+    if result.count.is_split:
+        how = f"counted by splitting, in {counted(len(result.splitting.runs), 'run')}"
+        verdict = f"p = {p}, Z = {z} +- {result.significance_error:.2f} (global): {how}"
+        if result.is_bound:
+            verdict = f"p <= {p}, Z >= {z} (global): {how}, and the data lie beyond"
+    elif not n_toys:
         verdict = "No p-value, as no toys were run: the excess below may be a fluctuation"
     elif result.is_bound:
         verdict = f"p <= {p}, Z >= {z} (global): none of {n_toys:,} toys had as strong an excess"
@@ -112,15 +120,29 @@ def _verdict(result: SearchResult) -> str:
         verdict = f"{finding}. {verdict}"
     elif result.is_bound or result.significance >= EVIDENCE:
         verdict = f"Excess with {verdict}"
-    elif n_toys:
+    elif not math.isnan(result.p_value):
         verdict = f"Mild excess, short of evidence. {verdict}"
     return verdict
 
 
 def _extrapolation_rows(result: SearchResult) -> list[Row]:
     """Shown only where the toys are too few to count."""
-    if not len(result.toys) or result.n_reached >= ENOUGH_EXCEEDANCES:
+    if not len(result.toys) or result.n_reached >= ENOUGH_EXCEEDANCES or result.count.is_split:
         return []
+    return _fitted_tail_rows(result) + _next_step_rows(result)
+
+
+def _next_step_rows(result: SearchResult) -> list[Row]:
+    """The cost is given in toys, since the same seed must print the same on any machine."""
+    if not result.is_bound:
+        return []
+    ratio = most_toys(_FIVE_SIGMA) / TOYS_PER_RUN * max(FEWEST_SPLIT / len(result.toys), 1)
+    return [
+        ("to go on", f"max_sigma=5 counts to 5 sigma, in up to {ratio:,.0f} times these toys' time")
+    ]
+
+
+def _fitted_tail_rows(result: SearchResult) -> list[Row]:
     z, error = result.extrapolated_significance, result.extrapolation_error
     if not math.isnan(z):
         return [

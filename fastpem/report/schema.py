@@ -15,13 +15,15 @@ import numpy as np
 from fastpem.background.fit import Background, Settings
 from fastpem.background.goodness_of_fit import GoodnessOfFit
 from fastpem.bumps.scope import Resonance, Scope
+from fastpem.counting.count import Count
+from fastpem.counting.splitting import Splitting
+from fastpem.counting.toys import Toys
 from fastpem.events.matching.reconcile import Adjustments
 from fastpem.events.samples import Origin, Sample
 from fastpem.inference.agreement import Departure
 from fastpem.inference.injection import InjectionScan
 from fastpem.inference.limit import UpperLimit
 from fastpem.inference.result import Outcome, SearchResult, SearchSettings
-from fastpem.inference.toys import Toys
 from fastpem.mixture.fit import MixtureFit
 from fastpem.mixture.problem import Candidate
 from fastpem.model.forms import form_named
@@ -159,6 +161,7 @@ _MAP = Codec(
 _BACKGROUND = _record(
     Background,
     fit=_MIXTURE_FIT,
+    is_coarse=_FLAG,
     transform=_record(Transform, maps=_many(_MAP)),
     settings=_record(
         Settings,
@@ -259,6 +262,7 @@ _DIFFERENCES = _many(
         width=_by_name(_NUMBER),
     )
 )
+_SPLITTING = _record(Splitting, runs=_by_name(_PACKED, _COUNT), least_p_value=_NUMBER)
 _SEARCH_RESULT = _record(
     SearchResult,
     statistic=_NUMBER,
@@ -297,9 +301,13 @@ _SEARCH_RESULT = _record(
     correction=_CORRECTION,
     departure=_record(
         Departure,
-        statistic=_NUMBER,
-        toys=_record(
-            Toys, statistics=_ARRAY, numbers=Codec(_runs, _from_runs), stopped_early=_FLAG
+        counted=_record(
+            Count,
+            statistic=_NUMBER,
+            toys=_record(
+                Toys, statistics=_ARRAY, numbers=Codec(_runs, _from_runs), stopped_early=_FLAG
+            ),
+            splitting=_SPLITTING,
         ),
         corrected=_DIFFERENCES,
         strongest=_DIFFERENCES,
@@ -308,6 +316,7 @@ _SEARCH_RESULT = _record(
     toy_numbers=Codec(_runs, _from_runs),
     toys=_ARRAY,
     stopped_early=_FLAG,
+    splitting=_SPLITTING,
 )
 _INJECTION_SCAN = _record(
     InjectionScan,

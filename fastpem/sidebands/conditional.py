@@ -99,7 +99,7 @@ def _squeezed(scores: Floats) -> Floats:
 
 
 def _places(spectrum: Spectrum, resonance: Resonance) -> Floats:
-    """Of the bins, in greatest widths. A sparse tail is shortened, or polynomials would run wild."""
+    """Of the bins, in greatest widths. A sparse tail is shortened, to keep polynomials tame."""
     edges, counts, _ = spectrum
     widths = np.diff(edges) / resonance.widest(edges[1:])
     return np.where(counts > 0, np.minimum(widths, counts / _FEWEST_IN_WIDTH), widths).cumsum()

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermevander
@@ -100,7 +100,7 @@ def _improved(model: Dependence, x: Floats, bins: Integers) -> Dependence:
     gains = slopes**2 / (sums.own_information[n:] + 1 - np.einsum("qa,aq->q", cross, fitted))
     # Far from the optimum, a score test overrates a term.
     best = [k for k in np.argsort(-gains)[:_ADDED_AT_ONCE] if gains[k] > max(_PRICE, promise / 4)]
-    model = replace(model, is_settled=not best and promise < _PRICE + n)
+    model = replace(model, is_settled=not best and bool(promise < _PRICE + n))
     if best:
         terms, coefficients = (others[k] for k in best), np.pad(model.coefficients, (0, len(best)))
         model = replace(model, terms=(*model.terms, *terms), coefficients=coefficients)
@@ -120,7 +120,7 @@ def _improved(model: Dependence, x: Floats, bins: Integers) -> Dependence:
 
 def _sums(model: Dependence, others: tuple[Term, ...], x: Floats, bins: Integers) -> _Sums:
     shapes, n, degrees = model.shapes, len(model.terms), np.array(model.terms + others)[:, 0]
-    pairs, totals = shapes[:, None] * shapes, [0.0] * len(_Sums._fields)
+    pairs, totals = shapes[:, None] * shapes, list[Any]([0.0] * len(_Sums._fields))
     for rows, products in _products(x, model.terms + others):
         logs = model.log_chances(model.weights @ products[:n])
         chances = np.exp(logs.clip(min=_LEAST_LOG))

@@ -48,9 +48,17 @@ class FamilyPool(Pool):
 
     def toy(self, rng: np.random.Generator) -> Labellings:
         """One member of each family."""
-        n_members, n_families = self.families.shape
-        labels = np.zeros(len(self.is_data), dtype=bool)
-        labels[self.families[rng.integers(n_members, size=n_families), np.arange(n_families)]] = (
-            True
-        )
-        return Labellings(labels[None], np.zeros(1))
+        return _with_new_members(np.zeros(len(self.is_data), dtype=bool), self.families, rng)
+
+    def moved(self, toy: Labellings, share: float, rng: np.random.Generator) -> Labellings:
+        """A `share` of the families choose again."""
+        labels, families = toy.labels[0].copy(), self.families[:, rng.random(self.n_data) < share]
+        labels[families] = False
+        return _with_new_members(labels, families, rng)
+
+
+def _with_new_members(labels: Flags, families: Integers, rng: np.random.Generator) -> Labellings:
+    n_members, n_families = families.shape
+    places = rng.integers(n_members, size=n_families, dtype=np.uint8) * np.intp(n_families)
+    labels[families.take(places + np.arange(n_families))] = True
+    return Labellings(labels[None], np.zeros(1))

@@ -23,7 +23,7 @@ from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty, PenaltyChoice, check_penalty
 from fastpem.permutation.pool import pool_events
 from fastpem.progress import progress_bar
-from fastpem.signal.excesses import excesses, signal_probability
+from fastpem.signal.excesses import CLEAR_STATISTIC, excesses, signal_probability
 from fastpem.signal.fixed_background import FrozenFit
 from fastpem.signal.record import SignalFit, no_signal, summarise
 
@@ -117,11 +117,13 @@ def fit_excesses(
     """
     model, scores = search.signal_model, background.transform.forward(data, rng)
     confinement = Confinement.of(model.scope.loosened(), background.transform, background.variables)
+    # The yield of what may well be a fluctuation is not worth a fine model.
+    coarse = background.is_coarse and found.statistics[0] <= CLEAR_STATISTIC
     with progress_bar(progress, "Fitting the signal", "passes") as bar:
 
         @cache
         def reference(columns: tuple[int, ...]) -> Mixture:
-            return density_in(background, np.array(columns), rng, bar.update)
+            return density_in(background, np.array(columns), coarse, rng, bar.update)
 
         def fit_in(columns: Integers, memberships: Floats, strengths: Penalty) -> FrozenFit:
             given = scores, reference(tuple(columns)), columns, memberships

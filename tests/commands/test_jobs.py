@@ -91,7 +91,7 @@ def test_a_stopped_shard_saves_its_toys_or_nothing(kind):
     code = f"""
 import os, signal, sys
 from fastpem.__main__ import main
-from fastpem.inference import running
+from fastpem.counting import running
 def stopping(finder, numbers, seed, make=running.make_toys):
     if numbers[0] > 40:
         os.kill(os.getpid(), signal.{kind})
@@ -115,7 +115,7 @@ def test_signals_during_saving_lose_nothing(n_toys, n_saved):
     code = """
 import os, signal, sys
 from fastpem.__main__ import main
-from fastpem.inference import running
+from fastpem.counting import running
 def stopping(finder, numbers, seed, make=running.make_toys):
     if numbers[0] > 40:
         signal.raise_signal(signal.SIGTERM)

@@ -4,15 +4,17 @@ import pytest
 import fastpem
 from benchmarks.studies import departures, outlines
 from fastpem import search
-from fastpem.inference.agreement import Count, Departure
-from fastpem.inference.toys import Toys
+from fastpem.counting.count import Count
+from fastpem.counting.splitting import Splitting
+from fastpem.counting.toys import Toys
+from fastpem.inference.agreement import Departure
 
 
 def joint_p_value(own, bumps, stopped_early=False):
     """The first of each is the data's statistic."""
     own_toys, bump_toys = (Toys(np.array(x[1:]), np.arange(len(x) - 1)) for x in (own, bumps))
-    bump = Count(bumps[0], bump_toys._replace(stopped_early=stopped_early))
-    return Departure(own[0], own_toys, (), ()).beside(bump, ()).p_value
+    bump = Count(bumps[0], bump_toys._replace(stopped_early=stopped_early), Splitting({}))
+    return Departure(Count(own[0], own_toys, Splitting({})), (), ()).beside(bump, ()).p_value
 
 
 @pytest.mark.parametrize("correlation", [0, 0.8])
@@ -38,7 +40,7 @@ def test_both_statistics_come_from_the_same_toys(rng):
         for n, first in ((30, 0), (10, 20), (20, 0))
     )
     assert fastpem.merge(shards).agreement == whole.agreement
-    assert whole.departure.toys.numbers.tolist() == whole.toy_numbers.tolist()
+    assert whole.departure.counted.toys.numbers.tolist() == whole.toy_numbers.tolist()
 
 
 def test_false_alarms():

@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastpem
 from fastpem import Mixture, Penalty, fit_mixture, search
+from fastpem.counting import running
 from fastpem.events import scoring, streams, tables
-from fastpem.inference import running
 
 TRUTH = Mixture([0.7, 0.3], [[0, 0], [3, 50]], [np.diag([1, 100]), [[0.5, 2], [2, 30]]])
 START = Mixture([0.5, 0.5], [[1, 5], [2, 30]], [np.diag([2, 200])] * 2)

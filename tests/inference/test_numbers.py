@@ -11,10 +11,11 @@ from scipy import optimize, stats
 
 import fastpem
 from fastpem import fit_background, injection_scan, merge, search, upper_limit
-from fastpem.inference import injection, running
+from fastpem.counting import running
+from fastpem.counting.tail import extrapolate, fit_tail, greatest_significance, log_labellings
+from fastpem.counting.toys import Toys, p_value
+from fastpem.inference import injection
 from fastpem.inference.limit import _poisson_cost, _Template
-from fastpem.inference.tail import extrapolate, fit_tail, greatest_significance, log_labellings
-from fastpem.inference.toys import Toys, p_value
 
 
 @pytest.fixture

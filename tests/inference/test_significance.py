@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 from scipy import optimize, stats
 
 from fastpem import fit_background, merge, search
+from fastpem.counting.tail import extrapolate, fit_tail
 from fastpem.em.expected_count import Rate, WithRate
-from fastpem.inference.tail import extrapolate, fit_tail
 from fastpem.kernels.layout import Parameters
 
 

@@ -56,7 +56,7 @@ def test_fits_and_scans_raise_keyboard_interrupt(number, n_returns, signal_insid
 
 @pytest.mark.parametrize("number", SIGNALS)
 def test_a_search_keeps_its_toys_through_two_signals(number, signal_inside_numba, rng, monkeypatch):
-    running = fastpem.inference.running
+    running = fastpem.counting.running
 
     def arming(finder, numbers, seed, make_toys=running.make_toys):
         if numbers[0]:

@@ -32,7 +32,18 @@ def toys(result: SearchResult, *, ax: Axes | None = None) -> Axes:
         falling[ranks - 1], ranks / n_toys, where="post", color=SIMULATION, label=f"{n_toys:,} toys"
     )
     lowest, tail = 0.3 / n_toys, result.tail
-    if tail and result.statistic > tail.threshold:
+    if result.count.is_split:
+        passed = np.concatenate([*result.splitting.runs.values()], axis=None)
+        passed = passed[np.isfinite(passed) & (passed <= result.statistic)]
+        statistics = np.quantile(passed, np.linspace(0.1, 1, 100)) if len(passed) else passed
+        p, is_bound, error = np.reshape([*map(result.splitting.estimate, statistics)], (-1, 3)).T
+        p = np.where(is_bound, np.nan, p)
+        ax.plot(statistics, p, color="grey", lw=1, label="Splitting")
+        ax.fill_between(
+            statistics, p / np.exp(error), p * np.exp(error), color="grey", alpha=0.2, lw=0
+        )
+        lowest = min(lowest, 0.3 * result.p_value)
+    elif tail and result.statistic > tail.threshold:
         statistics = np.linspace(tail.threshold, min(result.statistic, tail.end), 200)
         log_p, spread = np.transpose([tail.log_p(statistic) for statistic in statistics])
         low, middle, high = np.exp(log_p + np.outer([-1, 0, 1], spread))

@@ -1,6 +1,7 @@
 """The statistic's distribution without a signal, and the p-value that follows from it."""
 
 from collections.abc import Iterable
+from itertools import batched
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +11,8 @@ from fastpem.arrays import Floats, Integers
 from fastpem.permutation.pool import Labellings, Pool
 
 ENOUGH_EXCEEDANCES = 10  # Toys stop once so many have reached the data (Besag and Clifford).
+
+_LABELS_AT_ONCE, _LARGEST_BATCH = 2**22, 256
 
 
 class PermutationTest(Protocol):
@@ -24,9 +27,6 @@ class Toys(NamedTuple):
     statistics: Floats  # NaN where a fit broke down.
     numbers: Integers
     stopped_early: bool = False  # The last one ended the run, by reaching the data.
-
-    def p_value(self, statistic: float) -> float:
-        return p_value(self.statistics, statistic, self.stopped_early)
 
     @classmethod
     def none(cls) -> Toys:
@@ -59,9 +59,19 @@ def significance(p: float) -> float:
 
 def make_toys(test: PermutationTest, numbers: range, seed: np.random.SeedSequence) -> Toys:
     """A toy's labels depend only on the pool, the seed and its number, and not on the test."""
-    streams = (
-        np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, number))
-        for number in numbers
-    )
-    labellings = Labellings.join([test.pool.toy(np.random.default_rng(s)) for s in streams])
-    return Toys(test(labellings), np.array(numbers))
+    toys = [test.pool.toy(generator_for(seed, number)) for number in numbers]
+    return Toys(statistics_of(test, toys), np.array(numbers))
+
+
+def generator_for(seed: np.random.SeedSequence, *key: int) -> np.random.Generator:
+    own = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, *key))
+    return np.random.default_rng(own)
+
+
+def largest_batch(test: PermutationTest) -> int:
+    return int(np.clip(_LABELS_AT_ONCE // len(test.pool.is_data), 2, _LARGEST_BATCH))
+
+
+def statistics_of(test: PermutationTest, toys: list[Labellings]) -> Floats:
+    batches = batched(toys, largest_batch(test), strict=False)
+    return np.concatenate([test(Labellings.join([*batch])) for batch in batches])
