@@ -13,7 +13,7 @@ from fastpem.counting.toys import significance
 
 SIGMAS = (3.5, 4.0)
 N_TOYS, N_SHARDS = 10**6, 20
-N_SIMULATED, N_OBSERVED = 3000, 500
+N_SIMULATED, N_OBSERVED = 1000, 200
 
 
 def one_variable(rng):
@@ -30,7 +30,7 @@ def negative_weights(rng):
     hard = rng.exponential(1.5, (2 * n_negative, 2))
     simulation = np.vstack([hard, rng.exponential(size=(N_SIMULATED - 2 * n_negative, 2))])
     weights = np.where(np.arange(N_SIMULATED) < n_negative, -1.0, 1.0)
-    options = {"weights": weights, "expected_background": (N_OBSERVED, 25)}
+    options = {"weights": weights, "expected_background": (N_OBSERVED, 10)}
     return (simulation, rng.exponential(size=(N_OBSERVED, 2))), options
 
 
@@ -49,14 +49,14 @@ PROBLEMS = {
 
 
 @cache
-def test_of(name):
+def prepared(name):
     """A name with "-agreement" means the statistic of all differences."""
     problem, _, kind = name.partition("-")
     return prepared_tests(*PROBLEMS[problem](np.random.default_rng(18)))[bool(kind)]
 
 
 def plain_toys(name, shard):
-    run, size = ToyRun(test_of(name), np.random.SeedSequence(0)), N_TOYS // N_SHARDS
+    run, size = ToyRun(prepared(name), np.random.SeedSequence(0)), N_TOYS // N_SHARDS
     started = time.perf_counter()
     toys = run.run(range(shard * size, (shard + 1) * size), None, None, False).statistics
     return toys, (time.perf_counter() - started) / size
@@ -64,7 +64,7 @@ def plain_toys(name, shard):
 
 def by_splitting(name, statistics, seed):
     """Z and its error at each statistic, and the seconds. The runs go on to 5 sigma."""
-    run, started = ToyRun(test_of(name), np.random.SeedSequence([seed, 1])), time.perf_counter()
+    run, started = ToyRun(prepared(name), np.random.SeedSequence([seed, 1])), time.perf_counter()
     run.split(range(1000), np.inf, ndtr(-5), None, False)
     seconds, estimates = time.perf_counter() - started, [run.count(t).estimate for t in statistics]
     return [(significance(e.p_value), significance_error(e), seconds) for e in estimates]

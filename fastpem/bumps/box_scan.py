@@ -24,6 +24,7 @@ _CHEAP_PAIR_CELLS, _MOST_PAIR_CELLS = 2**13, 2**21  # Over all pairs.
 _WIDTHS_PER_BOX = 2.8  # The box that best shows a Gaussian over a flat background.
 _NARROWEST = 1e-4
 _NARROWNESS_COST = 1.0  # Per e-fold of a box's area: there are more small boxes than large ones.
+_LARGE_BOX, _SIZE_PRICE, _HIGHEST_SIZE_PRICE = 4096, 3.0, 12.0  # The price is per e-fold beyond.
 
 _MOST_SEEDS = 1024
 _MOST_SEED_EVENTS = 2**27  # Seeds times pooled events.
@@ -114,11 +115,21 @@ class BoxScan:
         if 2 in self._grids:
             pairs = self._scan(self._grids[2], 2, labels, scales, max(_N_STARTS[1], self._n_seeds))
             found += [pairs, *self._with_cuts(pairs, labels)]
-        best = [boxes.best(n) for boxes, n in zip(found, _N_STARTS, strict=False)]
+        best = [self._worth_fitting(boxes, n) for boxes, n in zip(found, _N_STARTS, strict=False)]
         if self._slices:
             sliced = zip(*self._in_slices(labels, scales), strict=True)
             best.append(_Boxes(*map(np.concatenate, sliced)).best(_N_STARTS[2]))
         return [self._bumps(boxes, n_data) for boxes in best]
+
+    def _worth_fitting(self, boxes: _Boxes, n_best: int) -> _Boxes:
+        """A box of very many events takes long to fit, so it must stand out by more."""
+        sizes = self._shares(boxes) * self.cells.shape[1]
+        prices = (_SIZE_PRICE * np.log(sizes / _LARGE_BOX + 1e-300)).clip(0, _HIGHEST_SIZE_PRICE)
+        return boxes._replace(merits=boxes.merits - prices).best(n_best)
+
+    def _shares(self, boxes: _Boxes) -> Floats:
+        """Of the events, if the variables were independent."""
+        return np.asarray(np.diff(self._levels[boxes.spans]).prod(axis=(1, 2)))
 
     def _scan(self, grid: Grid, d: int, labels: Flags, scales: Floats, n_boxes: int) -> _Boxes:
         per_view = max(2, -(-n_boxes // len(grid.views)))
@@ -131,8 +142,8 @@ class BoxScan:
 
     def _with_cuts(self, pairs: _Boxes, labels: Flags) -> Iterator[_Boxes]:
         """Boxes in three variables and more, grown from the small boxes among `pairs`."""
-        shares = np.diff(self._levels[pairs.spans]).prod(axis=(1, 2))
-        small = pairs._replace(merits=np.where(shares < _LARGEST_SEED, pairs.merits, -np.inf))
+        is_small = self._shares(pairs) < _LARGEST_SEED
+        small = pairs._replace(merits=np.where(is_small, pairs.merits, -np.inf))
         boxes = small.best(self._n_seeds)
         depth = min(len(self.cells) - 2, _MOST_CUTS)
         if not len(boxes.labelling) or not depth:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastpem.events.chunks import is_client, sending_events, unchanged
-from fastpem.kernels.compiler.threads import one_thread
+from fastpem.kernels.compiler.threads import serially
 
 _MOST_PENDING = 2048
 
@@ -46,7 +46,7 @@ def on_executor[Result](
     try:
         while True:
             for task in islice(tasks, _MOST_PENDING - len(futures)):
-                futures.append(submit(_serially, work, test, task, seed))
+                futures.append(submit(serially, work, test, task, seed))
             if not futures:
                 return
             done.append(futures[0].result())
@@ -66,8 +66,3 @@ def _harvested(futures: list[Any], executor: Any) -> list[Any]:
         return list(results)
     ended = [future for future in futures if not future.cancel() and future.done()]
     return [future.result() for future in ended if not future.exception()]
-
-
-def _serially[Result](work: Callable[..., Result], *arguments: Any) -> Result:
-    with one_thread():
-        return work(*arguments)

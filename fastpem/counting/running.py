@@ -20,6 +20,7 @@ from fastpem.counting.toys import (
     make_toys,
     reaches,
 )
+from fastpem.kernels.compiler.threads import free_threads
 from fastpem.progress import OnPass, progress_bar, unwatched
 
 _FIRST_BATCH = 24
@@ -132,7 +133,7 @@ def _in_batches(test: PermutationTest, numbers: range) -> Iterator[range]:
     """Batches grow, so that little is wasted if the toys stop early."""
     start = 0
     while start < len(numbers):
-        size = min(max(_FIRST_BATCH, numbers[start]), largest_batch(test))
+        size = min(max(_FIRST_BATCH, numbers[start]), largest_batch(test) * free_threads())
         yield numbers[start : start + size]
         start += size
 

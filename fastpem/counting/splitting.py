@@ -6,12 +6,14 @@ the product of the shares that passed each level. This is Au and Beck's subset s
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fastpem.arrays import Floats
-from fastpem.counting.toys import PermutationTest, reaches, statistics_of
+from fastpem.counting.toys import PermutationTest, judged, reaches
 from fastpem.permutation.pool import Labellings
 from fastpem.progress import OnPass
 
@@ -87,22 +89,24 @@ def split(
 ) -> Floats:
     """One run, up to the data's `statistic`: (levels, steps, chains)."""
 
-    def judged(toys: list[Labellings]) -> list[tuple[float, Labellings]]:
+    def states(makers: list[Callable[[], Labellings]]) -> list[tuple[float, Labellings]]:
         """A failed toy counts against a discovery."""
-        values = statistics_of(test, toys)
+        toys, values = judged(test, makers)
         on_toys(len(toys))
         return [*zip(np.where(np.isnan(values), np.inf, values), toys, strict=True)]
 
     pool, threshold, depth, share = test.pool, -math.inf, 1.0, 0.4
     chains: list[tuple[float, Labellings]] = []
     levels: list[Floats] = []
+    generators = rng.spawn(N_CHAINS)  # Chains move on several threads.
     while True:
         level, strongest = np.empty((CHAIN_LENGTH, N_CHAINS)), chains[:0]
         for step in range(CHAIN_LENGTH):
             if not levels:
-                chains = judged([pool.toy(rng) for _ in range(N_CHAINS)])
+                chains = states([partial(pool.toy, own) for own in generators])
             elif step:
-                trials = judged([pool.moved(toy, share, rng) for _, toy in chains])
+                moving = zip(chains, generators, strict=True)
+                trials = states([partial(pool.moved, toy, share, own) for (_, toy), own in moving])
                 pairs = zip(chains, trials, strict=True)
                 chains = [trial if trial[0] > threshold else old for old, trial in pairs]
                 acceptance = np.mean([value > threshold for value, _ in trials])

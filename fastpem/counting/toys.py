@@ -1,6 +1,9 @@
 """The statistic's distribution without a signal, and the p-value that follows from it."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import batched
 from typing import NamedTuple, Protocol
 
@@ -8,11 +11,14 @@ import numpy as np
 from scipy.special import ndtri
 
 from fastpem.arrays import Floats, Integers
+from fastpem.blas import serial_blas
+from fastpem.kernels.compiler.threads import free_threads, serially
 from fastpem.permutation.pool import Labellings, Pool
 
 ENOUGH_EXCEEDANCES = 10  # Toys stop once so many have reached the data (Besag and Clifford).
 
 _LABELS_AT_ONCE, _LARGEST_BATCH = 2**22, 256
+_LABELS_PER_THREAD = 2**17  # With fewer, threads would mostly wait for the interpreter.
 
 
 class PermutationTest(Protocol):
@@ -59,8 +65,8 @@ def significance(p: float) -> float:
 
 def make_toys(test: PermutationTest, numbers: range, seed: np.random.SeedSequence) -> Toys:
     """A toy's labels depend only on the pool, the seed and its number, and not on the test."""
-    toys = [test.pool.toy(generator_for(seed, number)) for number in numbers]
-    return Toys(statistics_of(test, toys), np.array(numbers))
+    _, statistics = judged(test, [partial(test.pool.toy, generator_for(seed, n)) for n in numbers])
+    return Toys(statistics, np.array(numbers))
 
 
 def generator_for(seed: np.random.SeedSequence, *key: int) -> np.random.Generator:
@@ -69,9 +75,28 @@ def generator_for(seed: np.random.SeedSequence, *key: int) -> np.random.Generato
 
 
 def largest_batch(test: PermutationTest) -> int:
-    return int(np.clip(_LABELS_AT_ONCE // len(test.pool.is_data), 2, _LARGEST_BATCH))
+    """For one thread."""
+    return int(np.clip(_LABELS_AT_ONCE // len(test.pool.is_data), 1, _LARGEST_BATCH))
 
 
-def statistics_of(test: PermutationTest, toys: list[Labellings]) -> Floats:
-    batches = batched(toys, largest_batch(test), strict=False)
-    return np.concatenate([test(Labellings.join([*batch])) for batch in batches])
+def judged(
+    test: PermutationTest, makers: list[Callable[[], Labellings]]
+) -> tuple[list[Labellings], Floats]:
+    """The toys that these functions make, and their statistics.
+
+    Whole batches run side by side, so that the work between the kernels is shared out too.
+    """
+
+    def of_batch(batch: tuple[Callable[[], Labellings], ...]) -> tuple[list[Labellings], Floats]:
+        toys = [make() for make in batch]
+        return toys, test(Labellings.join(toys))
+
+    n_threads = min(free_threads(), 1 + len(makers) * len(test.pool.is_data) // _LABELS_PER_THREAD)
+    n_batches = n_threads * math.ceil(len(makers) / n_threads / largest_batch(test))
+    batches = [*batched(makers, math.ceil(len(makers) / n_batches), strict=False)]
+    if min(n_threads, len(batches)) > 1:
+        with serial_blas(), ThreadPoolExecutor(n_threads) as threads:
+            parts = [*threads.map(partial(serially, of_batch), batches)]
+    else:
+        parts = [*map(of_batch, batches)]
+    return [toy for toys, _ in parts for toy in toys], np.concatenate([part[1] for part in parts])

@@ -95,10 +95,14 @@ class Pool:
 
     def toy(self, rng: np.random.Generator) -> Labellings:
         """As many events as there are data, drawn as nature would without a signal."""
+        if len(self.partition) == 1:
+            return Labellings(
+                _chosen(self.n_data, len(self.is_data), rng)[None], self.rate_pull(rng)
+            )
         labels = np.zeros(len(self.is_data), dtype=bool)
         for members, count in zip(self._members, self._data_counts(rng), strict=True):
             if count:
-                labels[members[rng.choice(len(members), count, False, shuffle=False)]] = True
+                labels[members] = _chosen(count, len(members), rng)
         return Labellings(labels[None], self.rate_pull(rng))
 
     def moved(self, toy: Labellings, share: float, rng: np.random.Generator) -> Labellings:
@@ -170,8 +174,6 @@ class Pool:
 
         The stratum that varies most takes the rest, and accepts it by its relative probability.
         """
-        if len(self.partition) == 1:
-            return np.array([self.n_data])
         chances = self._stratum_odds / (1 + self._stratum_odds)
         last, acceptance = self._last_stratum
         while True:
@@ -188,6 +190,21 @@ class Pool:
         steps = np.log(odds[last] * (self._sizes[last] - counts) / (counts + 1))
         log_probabilities = np.append(0.0, steps.cumsum())
         return last, np.exp(log_probabilities - log_probabilities.max())
+
+
+def _chosen(count: int, size: int, rng: np.random.Generator) -> Flags:
+    """Any `count` of `size` events, all equally likely.
+
+    Coin tosses are much faster than a choice, so those come first, and the choice only mends them.
+    """
+    chance = 256 * count // size
+    flags = (
+        np.frombuffer(rng.bytes(size), np.uint8) < chance if chance > 8 else np.zeros(size, bool)
+    )
+    surplus = np.count_nonzero(flags) - count
+    rows = np.flatnonzero(flags == (surplus > 0)) if chance > 8 else size
+    flags[rng.choice(rows, abs(surplus), replace=False, shuffle=False)] = surplus < 0
+    return flags
 
 
 def drifted(old: Floats, new: Floats, share: float) -> Floats:

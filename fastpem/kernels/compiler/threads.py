@@ -10,7 +10,7 @@ cannot fail, or it allocates, and its kernel counts the finished tasks for `chec
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -70,6 +70,16 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         _caller.is_serial = before
+
+
+def free_threads() -> int:
+    """The number of threads that this caller may use."""
+    return 1 if _caller.is_serial or _thread_pool.locked() else int(get_num_threads())
+
+
+def serially[Result](work: Callable[..., Result], *arguments: Any) -> Result:
+    with one_thread():
+        return work(*arguments)
 
 
 class ThreadedKernel(Kernel):
