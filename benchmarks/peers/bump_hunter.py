@@ -14,20 +14,25 @@ from benchmarks.studies.common import arguments, over_seeds, print_row
 from benchmarks.studies.sidebands import masses
 
 N_EVENTS, MASS, N_TOYS = 20_000, 1600, 199
+EDGES = np.geomspace(1000, 5000, 161)  # Bins of 1%.
 SIGNALS = {"narrow": (0.007, 65), "medium": (0.02, 115), "wide": (0.04, 180), "none": (0.02, 0)}
 
 
 def ours(values, seed):
-    return fastpem.search_sidebands(values, 0, n_toys=N_TOYS, rng=seed).p_value
+    """A refusal counts as a miss."""
+    try:
+        return fastpem.search_sidebands(values, 0, n_toys=N_TOYS, rng=seed).p_value
+    except ValueError:
+        return 1.0
 
 
-def bump_hunter(values, seed):
-    """Bins of 1%, windows of up to 12 bins, and a fitted cubic in log-log, as a dijet function."""
-    edges = np.geomspace(1000, 5000, 161)
-    counts, powers = np.histogram(values, edges)[0], np.linspace(-1, 1, 160)[:, None] ** [1, 2, 3]
+def bump_hunter(values, seed, edges=EDGES, n_toys=N_TOYS):
+    """Windows of up to 12 bins, and a fitted cubic in log-log, as a dijet function."""
+    counts = np.histogram(values, edges)[0]
+    powers = np.linspace(-1, 1, len(counts))[:, None] ** [1, 2, 3]
     fitted = PoissonRegressor(alpha=0, solver="newton-cholesky").fit(powers, counts).predict(powers)
     hunter = BumpHunter1D(
-        rang=edges[[0, -1]], bins=edges, width_max=12, npe=N_TOYS, nworker=1, seed=seed
+        rang=edges[[0, -1]], bins=edges, width_max=12, npe=n_toys, nworker=1, seed=seed
     )
     with contextlib.redirect_stdout(io.StringIO()):
         hunter.bump_scan(counts, fitted, is_hist=True)

@@ -1,4 +1,7 @@
-"""`search_sidebands` on LHC Olympics events, whose signal is narrowed to leave sidebands."""
+"""`search_sidebands` on LHC Olympics events, whose signal is narrowed to leave sidebands.
+
+A draw counts as found if it lies beyond the toys of all draws together, which is 1,000 for ten.
+"""
 
 import time
 from functools import partial
@@ -7,11 +10,12 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import fastpem
+from benchmarks.peers.bump_hunter import bump_hunter
 from benchmarks.studies.common import arguments, over_seeds, print_row
 from benchmarks.studies.public_data import Resplit, dijet_samples
 
 CASES = {"150": (150, 0), "200": (200, 0), "300": (300, 0), "250-noise": (250, 10)}
-N_BACKGROUND, CENTRE, HALF_WINDOW, N_TOYS = 120_000, 3.5, 0.05, 99
+N_BACKGROUND, CENTRE, HALF_WINDOW, N_TOYS = 120_000, 3.5, 0.05, 100
 
 
 def samples(name, seed):
@@ -31,8 +35,16 @@ def samples(name, seed):
 
 def searched(name, seed):
     split, started = samples(name, seed), time.perf_counter()
-    result = fastpem.search_sidebands(split.data, 0, n_toys=N_TOYS, rng=seed)
-    return result.is_bound, split.sic(result.signal.log_ratio), time.perf_counter() - started
+    result = fastpem.search_sidebands(split.data, 0, n_toys=N_TOYS, first_toy=0, rng=seed)
+    seconds = time.perf_counter() - started
+    return result.statistic, result.toys.max(), split.sic(result.signal.log_ratio), seconds
+
+
+def hunted(name, seed):
+    """Whether no toy of 1,000 reaches the data in the mass alone, and the seconds."""
+    masses, started = samples(name, seed).data[:, 0], time.perf_counter()
+    p_value = bump_hunter(masses, seed, np.geomspace(masses.min(), masses.max(), 41), 1000)
+    return p_value == 0, time.perf_counter() - started
 
 
 def boosted(name, seed):
@@ -49,10 +61,14 @@ def boosted(name, seed):
 
 if __name__ == "__main__":
     options = arguments(__doc__, 10, CASES)
-    print_row("signal", f"no toy of {N_TOYS}", "median SIC", "seconds", "trees: SIC", "seconds")
+    print_row(
+        "signal", "found", "SIC", "seconds", "trees: SIC", "seconds", "pyBumpHunter", "seconds"
+    )
     for name in options.names:
-        ours, theirs = (
-            np.array(over_seeds(partial(f, name), options.seeds)) for f in (searched, boosted)
+        ours, hunts = (
+            np.array(over_seeds(partial(f, name), options.seeds)) for f in (searched, hunted)
         )
-        medians = *np.median(ours[:, 1:], axis=0), *np.median(theirs, axis=0)
-        print_row(name, int(ours[:, 0].sum()), *(f"{median:.1f}" for median in medians))
+        trees = over_seeds(partial(boosted, name), options.seeds[:3])
+        medians = (f"{m:.1f}" for m in (*np.median(ours[:, 2:], axis=0), *np.median(trees, axis=0)))
+        n_found = np.sum(ours[:, 0] > ours[:, 1].max())
+        print_row(name, n_found, *medians, int(hunts[:, 0].sum()), f"{np.median(hunts[:, 1]):.1f}")

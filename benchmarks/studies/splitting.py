@@ -2,14 +2,17 @@
 
 import time
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
+from scipy.stats import hypergeom
 
 from benchmarks.studies.common import arguments, over_seeds, prepared_tests, print_row
 from fastpem.counting.count import significance_error
 from fastpem.counting.running import ToyRun
 from fastpem.counting.toys import significance
+from fastpem.permutation.pool import Pool
 
 SIGMAS = (3.5, 4.0)
 N_TOYS, N_SHARDS = 10**6, 20
@@ -70,17 +73,44 @@ def by_splitting(name, statistics, seed):
     return [(significance(e.p_value), significance_error(e), seconds) for e in estimates]
 
 
+class _Counting(NamedTuple):
+    """The number of data among the first events of a pool is hypergeometric."""
+
+    pool: Pool
+    n_first: int
+
+    def __call__(self, labellings):
+        return labellings.labels[:, : self.n_first].sum(axis=1).astype(float)
+
+
+def beside_exact(seed):
+    """Z by splitting less the exact one, near 5 sigma; and its stated error."""
+    test = _Counting(prepared("one").pool, 300)
+    tail = hypergeom(len(test.pool.is_data), test.pool.n_data, test.n_first)
+    run, statistic = ToyRun(test, np.random.SeedSequence(seed)), tail.isf(ndtr(-5))
+    run.split(range(1000), statistic, ndtr(-7), None, False)
+    estimate = run.count(statistic).estimate
+    exact = significance(tail.sf(statistic - 1))
+    return significance(estimate.p_value) - exact, significance_error(estimate)
+
+
+def summary(errors, stated):
+    covers = " and ".join(str(np.sum(np.abs(errors) < k * stated)) for k in (1, 2))
+    return f"{errors.mean():+.2f}", f"{errors.std(ddof=1):.2f}", f"{stated.mean():.2f}", covers
+
+
 if __name__ == "__main__":
     options = arguments(__doc__, 20, [*PROBLEMS, *(f"{name}-agreement" for name in PROBLEMS)])
     print_row(
         "problem", "Z", "bias", "scatter", "stated", "within 1 and 2 errors", "5 sigma, in toys"
     )
+    errors, stated = np.transpose(over_seeds(beside_exact, options.seeds))
+    print_row("exact", 5, *summary(errors, stated), "")
     for name in options.names:
         shards, seconds = zip(*over_seeds(partial(plain_toys, name), range(N_SHARDS)), strict=True)
         toys = np.nan_to_num(np.concatenate(shards), nan=np.inf)
         statistics = np.sort(toys)[-np.rint(N_TOYS * ndtr(-np.array(SIGMAS))).astype(int)]
         found = np.array(over_seeds(partial(by_splitting, name, statistics), options.seeds))
         for truth, (z, errors, times) in zip(SIGMAS, found.transpose(1, 2, 0), strict=True):
-            figures = f"{z.mean() - truth:+.2f}", f"{z.std(ddof=1):.2f}", f"{errors.mean():.2f}"
-            covers = " and ".join(str(np.sum(np.abs(z - truth) < k * errors)) for k in (1, 2))
-            print_row(name, truth, *figures, covers, f"{times.mean() / np.mean(seconds):,.0f}")
+            cost = f"{times.mean() / np.mean(seconds):,.0f}"
+            print_row(name, truth, *summary(z - truth, errors), cost)

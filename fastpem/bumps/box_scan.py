@@ -29,7 +29,6 @@ _LARGE_BOX, _SIZE_PRICE, _HIGHEST_SIZE_PRICE = 4096, 3.0, 12.0  # The price is p
 _MOST_SEEDS = 1024
 _MOST_SEED_EVENTS = 2**27  # Seeds times pooled events.
 _LARGEST_SEED = 0.012  # Its share of the events, if its variables were independent.
-_MOST_CUTS = 3
 _CLASS_LEVELS = np.array([0, 1, 2, 4, 6, 8, 10, 12, 14, 15, 16]) / 16
 _CLASS_SPANS = np.array(
     [
@@ -40,6 +39,7 @@ _CLASS_SPANS = np.array(
 )
 
 _SLICE_CELLS, _FEWEST_IN_SLICE = 128, 100
+_N_SLICED = 12  # Starts from the slices, for each number of variables.
 
 _N_STARTS = (6, 8, 24, 24, 24)  # For each labelling, by the number of variables from 1 on.
 
@@ -118,7 +118,10 @@ class BoxScan:
         best = [self._worth_fitting(boxes, n) for boxes, n in zip(found, _N_STARTS, strict=False)]
         if self._slices:
             sliced = zip(*self._in_slices(labels, scales), strict=True)
-            best.append(_Boxes(*map(np.concatenate, sliced)).best(_N_STARTS[2]))
+            triples = _Boxes(*map(np.concatenate, sliced))
+            best += [
+                boxes.best(_N_SLICED) for boxes in (triples, *self._with_cuts(triples, labels))
+            ]
         return [self._bumps(boxes, n_data) for boxes in best]
 
     def _worth_fitting(self, boxes: _Boxes, n_best: int) -> _Boxes:
@@ -140,12 +143,12 @@ class BoxScan:
         spans = table[:, 2:].reshape(-1, 2, 2)[:, :d].astype(np.int64) * fine_per_cell
         return _Boxes(labelling, grid.views[views, :d], spans, table[:, 0], table[:, 1])
 
-    def _with_cuts(self, pairs: _Boxes, labels: Flags) -> Iterator[_Boxes]:
-        """Boxes in three variables and more, grown from the small boxes among `pairs`."""
-        is_small = self._shares(pairs) < _LARGEST_SEED
-        small = pairs._replace(merits=np.where(is_small, pairs.merits, -np.inf))
+    def _with_cuts(self, seeds: _Boxes, labels: Flags) -> Iterator[_Boxes]:
+        """Boxes in more variables, grown from the small ones among the `seeds`."""
+        is_small = self._shares(seeds) < _LARGEST_SEED
+        small = seeds._replace(merits=np.where(is_small, seeds.merits, -np.inf))
         boxes = small.best(self._n_seeds)
-        depth = min(len(self.cells) - 2, _MOST_CUTS)
+        depth = min(len(self.cells), len(_N_STARTS)) - seeds.variables.shape[1]
         if not len(boxes.labelling) or not depth:
             return
         cuts = add_cuts(
@@ -205,8 +208,9 @@ class BoxScan:
         return slices
 
     def _in_slices(self, labels: Flags, scales: Floats) -> Iterator[_Boxes]:
+        n_boxes = max(_N_STARTS[1], 2 * self._n_seeds // len(self._slices))
         for span, rows, grid in self._slices:
-            pairs = self._scan(grid, 2, labels.take(rows, axis=1), scales, _N_STARTS[1])
+            pairs = self._scan(grid, 2, labels.take(rows, axis=1), scales, n_boxes)
             sides = np.tile(span, (len(pairs.merits), 1, 1))
             yield pairs._replace(
                 variables=np.insert(pairs.variables, 2, self._confinement.resonant or 0, axis=1),

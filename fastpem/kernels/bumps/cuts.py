@@ -1,4 +1,4 @@
-"""Sharpen boxes of two variables by broad cuts on further ones.
+"""Sharpen boxes of two or three variables by broad cuts on further ones.
 
 A signal can be plain in four variables and lost in the noise of every pair. So very many pair
 boxes, faint ones too, each take the cut that helps them most, and then another.
@@ -80,7 +80,9 @@ def _best_cut(
     optimise_for_size()
     best = _pull(sums[0], 0, sums.shape[1] - 1)[0] + _LEAST_GAIN, 0.0, -1, -1
     for variable in range(len(sums)):
-        is_used = variable == sides[0] or variable == sides[1]
+        is_used = False
+        for side in sides:
+            is_used |= variable == side
         for cut in range(len(earlier)):
             is_used |= variable == earlier[cut, 0]
         for span in range(0 if is_used else len(spans)):
