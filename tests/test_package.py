@@ -90,6 +90,6 @@ def test_a_public_call_names_its_parameters_and_has_an_example(name, tmp_path, m
 def test_the_demo_prints_the_estimate_beside_the_truth(capsys):
     demo(seed=2)
     output = capsys.readouterr().out
-    assert "none of 200 toys" in output
+    assert "counted by splitting" in output
     estimate, truth = map(int, re.search(r"signal events +(\d+) +(\d+)", output).groups())
-    assert estimate == pytest.approx(truth, abs=70)
+    assert estimate == pytest.approx(truth, abs=20)

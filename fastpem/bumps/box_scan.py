@@ -24,7 +24,8 @@ _CHEAP_PAIR_CELLS, _MOST_PAIR_CELLS = 2**13, 2**21  # Over all pairs.
 _WIDTHS_PER_BOX = 2.8  # The box that best shows a Gaussian over a flat background.
 _NARROWEST = 1e-4
 _NARROWNESS_COST = 1.0  # Per e-fold of a box's area: there are more small boxes than large ones.
-_LARGE_BOX, _SIZE_PRICE, _HIGHEST_SIZE_PRICE = 4096, 3.0, 12.0  # The price is per e-fold beyond.
+_LARGE_WINDOW, _SIZE_PRICE = 16_384, 6.0  # In events, and in deviance for each e-fold beyond.
+_SIZE_LIMITS = (12, 16, 20, 24, 28)  # Of that price. A bump needs more than this to be significant.
 
 _MOST_SEEDS = 1024
 _MOST_SEED_EVENTS = 2**27  # Seeds times pooled events.
@@ -126,9 +127,11 @@ class BoxScan:
 
     def _worth_fitting(self, boxes: _Boxes, n_best: int) -> _Boxes:
         """A box of very many events takes long to fit, so it must stand out by more."""
-        sizes = self._shares(boxes) * self.cells.shape[1]
-        prices = (_SIZE_PRICE * np.log(sizes / _LARGE_BOX + 1e-300)).clip(0, _HIGHEST_SIZE_PRICE)
-        return boxes._replace(merits=boxes.merits - prices).best(n_best)
+        d = boxes.variables.shape[1]
+        sizes = 3**d * self._shares(boxes) * self.cells.shape[1]  # Of their windows, roughly.
+        prices = (_SIZE_PRICE * np.log(sizes / _LARGE_WINDOW + 1e-300)).clip(0, _SIZE_LIMITS[d - 1])
+        merits = np.where((prices > 0) & (boxes.merits < prices), -np.inf, boxes.merits - prices)
+        return boxes._replace(merits=merits).best(n_best)
 
     def _shares(self, boxes: _Boxes) -> Floats:
         """Of the events, if the variables were independent."""
@@ -259,7 +262,7 @@ class BoxScan:
 
 
 def _quantiles(values: Floats, weights: Floats, levels: Floats) -> Floats:
-    if weights.min() == weights.max():  # A plain sort is much faster.
+    if weights.std() < 0.1 * weights.mean():  # A plain sort is much faster, and near enough.
         return np.interp(levels * len(values), np.arange(len(values)) + 0.5, np.sort(values))
     order = values.argsort()
     middles = weights[order].cumsum() - weights[order] / 2

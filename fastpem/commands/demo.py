@@ -8,11 +8,11 @@ import fastpem
 
 
 def demo(seed: int) -> None:
-    print("Generating 1,000,000 simulated dijet events, and 30,000 observed ones with a signal.")
-    simulation, data, is_signal = fastpem.datasets.dijets(rng=seed)
+    print("Generating 20,000 simulated dijet events, and 2,000 observed ones with a signal.")
+    simulation, data, is_signal = fastpem.datasets.dijets(20_000, 2_000, 50, rng=seed)
     print("Searching. The first run after installing also compiles, which takes about a minute.\n")
     started = time.perf_counter()
-    result = fastpem.search(simulation, data, n_toys=200, rng=seed)
+    result = fastpem.search(simulation, data, n_toys=200, max_sigma=5, rng=seed)
     print(result, end="\n\n")
 
     found, planted = result.signal, data[is_signal]

@@ -94,8 +94,12 @@ def compare(question: Question) -> Comparison:
     is_shared = any(np.isin(variables, signal.columns).any() for variables in corrected)
     if is_shared and 0 < measurement.evidence < math.inf and evidence < _UNDOUBTED:
         # The signal's own edge or ridge may be all that the correction has followed.
-        plain = measure(adjusted.uncorrected(), bump)
-        whole = fitted_signal(question, bump_search, found, plain)
+        bare = adjusted.uncorrected()
+        plain, again = (
+            measure(bare, bump),
+            prepare_search(bare.pool, bump_search.blind_model, model, rng),
+        )
+        whole = fitted_signal(question, again, strongest_bumps(again, bare.pool.observed), plain)
         if _merit(whole, question) > _merit(signal, question) + evidence:
             measurement, signal = plain, whole
     return Comparison(declared, bump_search, float(found.statistics[0]), measurement, signal)
@@ -142,7 +146,12 @@ def _as_terms(search: BumpSearch, found: Findings) -> Bump | None:
     shape = bump.parameters._replace(proportions=np.ones((1, 1)))
     log_ratios = passes.log_density(events, shape) + logit(max(bump.fractions[0], 1e-12))
     log_ratios -= passes.log_density(events, search.blind_model.mixture.marginals(bump.variables))
-    pulls = ((events.values - bump.means) / bump.widths).clip(-6, 6)
-    shapes = np.column_stack([np.ones(len(pulls)), pulls, pulls**2 - 1])
+    shapes = np.ones((1 + 2 * bump.n_variables, len(log_ratios)), dtype=np.float32)
+    pulls, squares = np.split(shapes[1:], 2)
+    for row, scores, mean, width in zip(
+        pulls, events.values.T, *bump.means, *bump.widths, strict=True
+    ):
+        row[:] = ((scores - mean) / width).clip(-6, 6)
+    squares[:] = pulls**2 - 1
     widths = np.append(_AMPLITUDE_WIDTH, np.full(2 * bump.n_variables, _SHAPE_WIDTH))
-    return Bump(np.log(search.pool.odds) + log_ratios.clip(-700, 30), shapes, widths)
+    return Bump(np.log(search.pool.odds) + log_ratios.clip(-700, 30), shapes.T, widths)

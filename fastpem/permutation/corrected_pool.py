@@ -59,7 +59,7 @@ class CorrectedPool(Pool):
     @cached_property
     def _fitted(self) -> FittedOdds:
         lengths = np.sqrt(np.einsum("nq,nq->n", self.terms, self.terms), dtype=float)
-        return FittedOdds(self.odds, np.ascontiguousarray(self.terms), lengths)
+        return FittedOdds(self.odds, self.terms, lengths)
 
     @cached_property
     def _expected(self) -> Floats:

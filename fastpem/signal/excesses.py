@@ -20,6 +20,8 @@ CLEAR_STATISTIC = 22.0  # Few searches of pure background reach this.
 
 _HALO_WIDTH = 2.0  # Over that of the bump that it surrounds.
 _CLEAR_HALO, _HINT_OF_HALO = 9.0, 4.0  # Deviances: three and two standard deviations.
+# The halo of one among more bumps touches the next piece of a curve, and is no component itself.
+_MOST_IN_HALO = 2
 
 
 class Excess(NamedTuple):
@@ -39,13 +41,13 @@ def excesses(search: BumpSearch, found: Findings, rng: np.random.Generator) -> I
     while found.best:
         halos = [fit_bumps(search, _halo(bump), labelling, is_shaped=True) for bump in earlier]
         deviance = max((np.nan_to_num(halo.deviances[0]) for halo in halos), default=0.0)
-        is_clear = found.statistics[0] > CLEAR_STATISTIC
-        if deviance > _CLEAR_HALO and not is_clear:
+        is_clear, has_halo = found.statistics[0] > CLEAR_STATISTIC, deviance > _CLEAR_HALO
+        if has_halo and not is_clear and len(earlier) <= _MOST_IN_HALO:
             widest = next(halo for halo in halos if halo.deviances[0] == deviance)
-            bump, is_clear = fit_bumps(search, widest.bumps, labelling).bumps, True
+            bump = fit_bumps(search, widest.bumps, labelling).bumps
         else:
             bump = in_reported_variables(search, found.best[0], labelling).bumps
-        yield Excess(bump, bool(is_clear), bool(deviance > _HINT_OF_HALO))
+        yield Excess(bump, bool(is_clear or has_halo), bool(deviance > _HINT_OF_HALO))
         earlier.append(bump)
         labelling = _without(search, bump, labelling, rng)
         if not labelling.labels.any():

@@ -124,7 +124,10 @@ def corrected_pool(fit: LabelFit, rate: Rate) -> Pool:
     n_fitted, fit = fit.chances.sum(), fit.without_dips()
     whitener = np.linalg.inv(np.linalg.cholesky(fit.curvature))
     given: dict[str, Any] = {field.name: getattr(fit.pool, field.name) for field in fields(Pool)}
-    given |= {"rate": rate, "terms": fit.columns @ whitener.T.astype(np.float32)}
+    given |= {
+        "rate": rate,
+        "terms": np.matmul(fit.columns, whitener.T.astype(np.float32), order="C"),
+    }
     given["n_missing"] = max(round(fit.chances.sum() - n_fitted), 0)
     return CorrectedPool(
         **given,

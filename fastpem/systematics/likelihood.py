@@ -5,7 +5,7 @@ coefficients have Gaussian priors. A bump adds to the odds, and its shape is fit
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class Bump(NamedTuple):
     """A signal, whose log-odds may change by a sum of `shapes`."""
 
     log_odds: Floats  # (events,)
-    shapes: Floats  # (events, any)
+    shapes: np.ndarray  # (events, any), in single precision
     widths: Floats  # Of the priors on their coefficients.
 
 
@@ -95,7 +95,7 @@ class LabelFit:
         kept = np.delete(np.arange(len(self.coefficients)), [self.places[k].start for k in dips])
         columns, precisions = self.columns[:, kept], self.precisions[kept]
         log_odds = self.log_odds - self.surface(dips).at(self.grid.cells)
-        _, information = _derivatives([columns], self.pool.is_data, expit(log_odds))
+        _, information = _derivatives(_rows_of(columns), self.pool.is_data, expit(log_odds))
         groups = [group for group in self.groups if group.kind is not DIP]
         fitted = self.coefficients[kept], precisions, information + np.diag(precisions), log_odds
         return LabelFit(self.pool, self.grid, groups, columns, *fitted, self.signal_probabilities)
@@ -109,18 +109,19 @@ class LabelFit:
 
 def fit_labels(pool: Pool, grid: Grid, groups: list[Group], bump: Bump | None = None) -> LabelFit:
     """Newton's method, with steps that are halved until they gain."""
-    bump = bump or Bump(np.empty(0), np.empty((len(pool.odds), 0)), np.empty(0))
-    columns = terms = _columns(grid.cells, groups, 1)
+    bump = bump or Bump(np.empty(0), np.empty((len(pool.odds), 0), np.float32), np.empty(0))
+    stretches = _stretches(len(pool.odds))
+    columns = terms = np.hstack([_rows(grid.cells[:, some], groups, 1) for some in stretches]).T
     q, labels = terms.shape[1], pool.is_data
     priors = [(_CONSTANT_WIDTH, 0.0), *((g.width, g.centre) for g in groups for _ in g.surfaces)]
     widths, centres = np.transpose([*priors, *((width, 0.0) for width in bump.widths)])
     precisions, base = widths**-2, np.log(pool.odds)
 
     def state_at(coefficients: Floats) -> tuple[float, Floats, Floats]:
-        linear = coefficients[:q].astype(np.float32)
-        log_odds, log_ratios = base + terms @ linear, np.empty(0)
+        linear = coefficients.astype(np.float32)
+        log_odds, log_ratios = base + terms @ linear[:q], np.empty(0)
         if len(bump.log_odds):
-            log_ratios = bump.log_odds + bump.shapes @ coefficients[q:] - log_odds
+            log_ratios = bump.log_odds + bump.shapes @ linear[q:] - log_odds
             log_odds += _softplus(log_ratios)
         penalty = precisions @ (coefficients - centres) ** 2 / 2
         return _softplus(log_odds).sum() - log_odds @ labels + penalty, log_odds, expit(log_ratios)
@@ -129,9 +130,8 @@ def fit_labels(pool: Pool, grid: Grid, groups: list[Group], bump: Bump | None = 
     cost, log_odds, signal = state_at(coefficients)
     for _ in range(_MOST_STEPS):
         if len(signal):
-            shares = signal[:, None].astype(np.float32)
-            columns = np.hstack([(1 - shares) * terms, shares * bump.shapes], dtype=np.float32)
-        slopes, curvature = _derivatives([columns], labels, expit(log_odds))
+            columns = _beside_bump(terms, bump, signal, columns)
+        slopes, curvature = _derivatives(_rows_of(columns), labels, expit(log_odds))
         slopes -= precisions * (coefficients - centres)
         curvature += np.diag(precisions)
         step = np.linalg.solve(curvature, slopes)
@@ -149,8 +149,12 @@ def worth_adding(fit: LabelFit, candidates: list[Group], n_chosen: int) -> list[
 
     Each group that is chosen makes the next one cheaper, since a flaw seldom comes alone.
     """
-    columns, q = _columns(fit.grid.cells, candidates, 0), len(fit.coefficients)
-    slopes, curvature = _derivatives([fit.columns, columns], fit.pool.is_data, fit.chances)
+    q = len(fit.coefficients)
+    rows = (
+        np.vstack([fit.columns[some].T, _rows(fit.grid.cells[:, some], candidates, 0)])
+        for some in _stretches(len(fit.chances))
+    )
+    slopes, curvature = _derivatives(rows, fit.pool.is_data, fit.chances)
     slopes[:q], curvature[:q, :q] = 0, fit.curvature
     slopes, curvature = _profiled(slopes, curvature, slice(0, q), 0.0)
     left = dict(enumerate(_places(candidates, q)))
@@ -188,28 +192,45 @@ def _places(groups: Sequence[Group], first: int) -> list[slice]:
     return [*map(slice, ends[:-1], ends[1:], strict=True)]
 
 
-def _columns(cells: Integers, groups: Sequence[Group], n_ones: int) -> np.ndarray:
-    """In single precision, which halves the memory. Their sums are taken in short stretches."""
-    surfaces = [surface for group in groups for surface in group.surfaces]
+def _stretches(n_events: int) -> list[slice]:
+    """Each is short enough for the cache, and for sums in single precision."""
+    return [slice(start, start + _EVENTS_AT_ONCE) for start in range(0, n_events, _EVENTS_AT_ONCE)]
+
+
+def _rows(cells: Integers, groups: Sequence[Group], n_ones: int) -> np.ndarray:
+    """The groups' terms, in single precision, which halves the memory: (terms, events)."""
+    surfaces, cells = (
+        [surface for group in groups for surface in group.surfaces],
+        cells.astype(np.intp),
+    )
     rows = np.ones((n_ones + len(surfaces), cells.shape[1]), dtype=np.float32)
     for row, surface in zip(rows[n_ones:], surfaces, strict=True):
         row[:] = surface.at(cells)
-    return rows.T
+    return rows
 
 
-def _derivatives(parts: list[np.ndarray], labels: np.ndarray, chances: Floats) -> list[Floats]:
-    """The log-likelihood's slopes and its Fisher information, in the columns of all `parts`."""
-    q = sum(part.shape[1] for part in parts)
-    slopes, information = np.zeros(q), np.zeros((q, q))
-    residuals, deviations = np.array(
-        [labels - chances, np.sqrt(chances * (1 - chances))], np.float32
-    )
-    for start in range(0, len(labels), _EVENTS_AT_ONCE):
-        some = slice(start, start + _EVENTS_AT_ONCE)
-        rows = np.vstack([part[some].T for part in parts])
-        slopes += rows @ residuals[some]
-        rows *= deviations[some]
-        information += rows @ rows.T
+def _rows_of(columns: np.ndarray) -> Iterator[np.ndarray]:
+    return (columns[some].T for some in _stretches(len(columns)))
+
+
+def _beside_bump(terms: np.ndarray, bump: Bump, signal: Floats, old: np.ndarray) -> np.ndarray:
+    """The slopes of the log-odds, given the `signal`'s probabilities. They overwrite `old` ones."""
+    q, shares = terms.shape[1], signal[:, None].astype(np.float32)
+    shape = len(terms), q + len(bump.widths)
+    columns = np.empty(shape, np.float32, order="F") if old is terms else old
+    np.multiply(1 - shares, terms, out=columns[:, :q])
+    np.multiply(shares, bump.shapes, out=columns[:, q:])
+    return columns
+
+
+def _derivatives(parts: Iterable[np.ndarray], labels: np.ndarray, chances: Floats) -> list[Floats]:
+    """The log-likelihood's slopes and its Fisher information, from the rows of each stretch."""
+    slopes = information = np.zeros(1)
+    for rows, some in zip(parts, _stretches(len(labels)), strict=True):
+        own = chances[some]
+        slopes = slopes + rows @ (labels[some] - own).astype(np.float32)
+        scaled = rows * np.sqrt(own * (1 - own), dtype=np.float32)
+        information = information + scaled @ scaled.T
     # Rounding must not make the information of nearly equal terms negative.
     return [slopes, information + np.diag(1e-5 * information.diagonal())]
 
