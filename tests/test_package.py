@@ -87,7 +87,9 @@ def test_a_public_call_names_its_parameters_and_has_an_example(name, tmp_path, m
 
 
 @pytest.mark.slow
-def test_the_demo_prints_the_estimate_beside_the_truth(capsys):
+def test_the_demo_prints_the_estimate_beside_the_truth(capsys, monkeypatch):
+    search = fastpem.search  # Five sigma would only take longer.
+    monkeypatch.setattr(fastpem, "search", lambda *a, **k: search(*a, **k | {"max_sigma": 2.8}))
     demo(seed=2)
     output = capsys.readouterr().out
     assert "counted by splitting" in output

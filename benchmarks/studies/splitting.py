@@ -15,7 +15,7 @@ from fastpem.counting.toys import significance
 from fastpem.permutation.pool import Pool
 
 SIGMAS = (3.5, 4.0)
-N_TOYS, N_SHARDS = 10**6, 20
+N_SHARDS = 20
 N_SIMULATED, N_OBSERVED = 1000, 200
 
 
@@ -58,8 +58,13 @@ def prepared(name):
     return prepared_tests(*PROBLEMS[problem](np.random.default_rng(18)))[bool(kind)]
 
 
+def n_toys(name):
+    """Toys in five variables take five times as long as in one."""
+    return 400_000 if name == "five" else 10**6
+
+
 def plain_toys(name, shard):
-    run, size = ToyRun(prepared(name), np.random.SeedSequence(0)), N_TOYS // N_SHARDS
+    run, size = ToyRun(prepared(name), np.random.SeedSequence(0)), n_toys(name) // N_SHARDS
     started = time.perf_counter()
     toys = run.run(range(shard * size, (shard + 1) * size), None, None, False).statistics
     return toys, (time.perf_counter() - started) / size
@@ -109,7 +114,7 @@ if __name__ == "__main__":
     for name in options.names:
         shards, seconds = zip(*over_seeds(partial(plain_toys, name), range(N_SHARDS)), strict=True)
         toys = np.nan_to_num(np.concatenate(shards), nan=np.inf)
-        statistics = np.sort(toys)[-np.rint(N_TOYS * ndtr(-np.array(SIGMAS))).astype(int)]
+        statistics = np.sort(toys)[-np.rint(len(toys) * ndtr(-np.array(SIGMAS))).astype(int)]
         found = np.array(over_seeds(partial(by_splitting, name, statistics), options.seeds))
         for truth, (z, errors, times) in zip(SIGMAS, found.transpose(1, 2, 0), strict=True):
             cost = f"{times.mean() / np.mean(seconds):,.0f}"

@@ -8,8 +8,8 @@ import fastpem
 
 
 def demo(seed: int) -> None:
-    print("Generating 20,000 simulated dijet events, and 2,000 observed ones with a signal.")
-    simulation, data, is_signal = fastpem.datasets.dijets(20_000, 2_000, 50, rng=seed)
+    print("Generating 10,000 simulated dijet events, and 1,000 observed ones with a signal.")
+    simulation, data, is_signal = fastpem.datasets.dijets(10_000, 1_000, 40, rng=seed)
     print("Searching. The first run after installing also compiles, which takes about a minute.\n")
     started = time.perf_counter()
     result = fastpem.search(simulation, data, n_toys=200, max_sigma=5, rng=seed)

@@ -94,12 +94,8 @@ def compare(question: Question) -> Comparison:
     is_shared = any(np.isin(variables, signal.columns).any() for variables in corrected)
     if is_shared and 0 < measurement.evidence < math.inf and evidence < _UNDOUBTED:
         # The signal's own edge or ridge may be all that the correction has followed.
-        bare = adjusted.uncorrected()
-        plain, again = (
-            measure(bare, bump),
-            prepare_search(bare.pool, bump_search.blind_model, model, rng),
-        )
-        whole = fitted_signal(question, again, strongest_bumps(again, bare.pool.observed), plain)
+        plain = measure(adjusted.uncorrected(), bump)
+        whole = fitted_signal(question, bump_search, found, plain)
         if _merit(whole, question) > _merit(signal, question) + evidence:
             measurement, signal = plain, whole
     return Comparison(declared, bump_search, float(found.statistics[0]), measurement, signal)

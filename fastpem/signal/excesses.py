@@ -21,7 +21,7 @@ CLEAR_STATISTIC = 22.0  # Few searches of pure background reach this.
 _HALO_WIDTH = 2.0  # Over that of the bump that it surrounds.
 _CLEAR_HALO, _HINT_OF_HALO = 9.0, 4.0  # Deviances: three and two standard deviations.
 # The halo of one among more bumps touches the next piece of a curve, and is no component itself.
-_MOST_IN_HALO = 2
+MOST_IN_HALO = 2
 
 
 class Excess(NamedTuple):
@@ -42,7 +42,7 @@ def excesses(search: BumpSearch, found: Findings, rng: np.random.Generator) -> I
         halos = [fit_bumps(search, _halo(bump), labelling, is_shaped=True) for bump in earlier]
         deviance = max((np.nan_to_num(halo.deviances[0]) for halo in halos), default=0.0)
         is_clear, has_halo = found.statistics[0] > CLEAR_STATISTIC, deviance > _CLEAR_HALO
-        if has_halo and not is_clear and len(earlier) <= _MOST_IN_HALO:
+        if has_halo and not is_clear and len(earlier) <= MOST_IN_HALO:
             widest = next(halo for halo in halos if halo.deviances[0] == deviance)
             bump = fit_bumps(search, widest.bumps, labelling).bumps
         else:

@@ -23,7 +23,7 @@ from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty, PenaltyChoice, check_penalty
 from fastpem.permutation.pool import pool_events
 from fastpem.progress import progress_bar
-from fastpem.signal.excesses import CLEAR_STATISTIC, excesses, signal_probability
+from fastpem.signal.excesses import CLEAR_STATISTIC, MOST_IN_HALO, excesses, signal_probability
 from fastpem.signal.fixed_background import FrozenFit
 from fastpem.signal.record import SignalFit, no_signal, summarise
 
@@ -171,6 +171,8 @@ def _growing_fits(
         if is_optional and not is_clear:
             break
         new = (signal_probability(search, bump, data) * (1 - memberships.sum(axis=1))).clip(min=0)
+        if is_optional and len(fits) > MOST_IN_HALO and new.sum() > memberships.sum():
+            return fits, True  # So broad an excess is what the correction has made of a curve.
         most = memberships.sum() + _MOST_GROWTH * new.sum()
         fit = fit_in(
             np.union1d(columns, bump.variables[0]), np.column_stack([memberships, new]), strengths

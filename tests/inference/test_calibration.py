@@ -13,18 +13,21 @@ from benchmarks.studies.common import p_value
 LEVEL, N_TOYS = 0.05, 19
 N_EXPERIMENTS, MOST_ALARMS = 450, 34
 
+COLLISIONS = ["z-bosons", "olympics"] if "FASTPEM_DATA" in os.environ else []
 KINDS = {
-    "plain": ["heavy-tails-1", "gaussian-mixture+rate", "awkward-variables"],
+    "plain": ["heavy-tails-1", "gaussian-mixture+rate", "awkward-variables", *COLLISIONS],
     "weights": ["heavy-process-2", "heavy-process-20", "rising-weights", "negative-weights+rate"],
-    "copies": ["shared-seeds", "redrawn-simulation", "some-data-twice", "all-data-twice"],
-    "precision": [
+    "copies and precision": [
+        "shared-seeds",
+        "redrawn-simulation",
+        "some-data-twice",
+        "all-data-twice",
         "two-decimals",
         "one-decimal",
         "thousandths",
         "float32-and-text",
         "cut-mantissas",
     ],
-    "collisions": ["z-bosons", "olympics"],
 }
 
 
@@ -36,8 +39,6 @@ def test_the_bound_tells_a_doubled_rate_from_the_nominal_one():
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_false_alarms(kind):
-    if kind == "collisions" and "FASTPEM_DATA" not in os.environ:
-        pytest.skip("FASTPEM_DATA is not set")
     p_values = np.array(
         [
             p_value(*BACKGROUNDS[name](np.random.default_rng([seed, 1])), seed, n_toys=N_TOYS)
