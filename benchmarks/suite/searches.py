@@ -1,5 +1,11 @@
 """The search and its parts."""
 
+import os
+from pathlib import Path
+
+import h5py
+import numpy as np
+
 import fastpem
 
 
@@ -29,8 +35,38 @@ class Dijets:
     def time_background_logpdf(self, n_observed):
         self.background.logpdf(self.simulation)
 
+    def time_search_sidebands_with_50_toys(self, n_observed):
+        fastpem.search_sidebands(self.data, "mass", n_toys=50, rng=0)
+
     def track_statistic(self, n_observed):
         return fastpem.search(self.simulation, self.data, n_toys=0, rng=0).statistic
 
     def track_background_log_likelihood_per_event(self, n_observed):
         return self.background.logpdf(self.simulation).mean()
+
+
+class FiveSigma:
+    def setup(self):
+        self.samples = fastpem.datasets.dijets(3_000, 500, 40, rng=0)[:2]
+        fastpem.search(*self.samples, n_toys=2, rng=0)
+
+    def time_splitting_in_one_variable(self):
+        fastpem.search(*self.samples, variables=["mass"], max_sigma=5, rng=0)
+
+
+class RealDimuons:
+    """Their sharp edges take many Gaussians. These run only if FASTPEM_DATA is set."""
+
+    def setup(self):
+        if "FASTPEM_DATA" not in os.environ:
+            raise NotImplementedError  # This makes asv skip them.
+        paths = sorted(Path(os.environ["FASTPEM_DATA"], "nplm_dimuon").glob("*.h5"))
+        events = np.vstack([h5py.File(path)["HLF"][:, :5] for path in paths]).astype(float)
+        self.samples = np.split(np.random.default_rng(0).permutation(events)[:120_000], [100_000])
+        fastpem.search(self.samples[0][:2000], self.samples[1][:500], n_toys=2, rng=0)
+
+    def time_search_with_50_toys(self):
+        fastpem.search(*self.samples, n_toys=50, first_toy=0, rng=0)
+
+    def time_fit_background(self):
+        fastpem.fit_background(self.samples[1], rng=0)

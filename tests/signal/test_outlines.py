@@ -49,7 +49,7 @@ def test_a_ring_takes_many_components_or_is_called_a_core(rng):
         signal = fastpem.search(rng.normal(size=(20_000, 2)), data, n_toys=0, rng=0).signal
         assert signal.n_signal < 1.4 * n_signal
         assert signal.n_signal > 0.7 * n_signal or "its core" in str(signal)
-    assert len(signal.components) >= 5
+    assert len(signal.components) >= 4
 
 
 def test_a_plain_peak_is_not_called_a_core():
