@@ -1,6 +1,7 @@
 """The pool of a search in sidebands: each observed event, and its copies."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,13 @@ class FamilyPool(Pool):
             UNKNOWN_RATE,
             families=order.argsort().reshape(-1, n_data),
         )
+
+    @cached_property
+    def sample(self) -> Sample:
+        """One member of each family, or a mixture would take their shared x for clusters."""
+        if len(self.events.variables) == 1:
+            return self.events
+        return replace(self.events, values=self.events.values[self.families.min(axis=0)])
 
     def with_families(self, labels: Flags, added: Floats, copies: Floats) -> FamilyPool:
         """The pool in which the `labels` are the observed ones, and `added` events are data too."""
