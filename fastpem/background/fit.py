@@ -250,7 +250,8 @@ def learn_background(
 
     A `coarse` mixture sees only as many events as keep it small.
     """
-    fitted, coarse = fitted_part(sample, rng), coarse and len(sample.values) > 2 * _PILOT_EVENTS
+    coarse = coarse and settings.counts is None and len(sample.values) > 2 * _PILOT_EVENTS
+    fitted = fitted_part(sample, rng)
     transform = _learn_transform(fitted, settings, rng, on_pass)
     fit, goodness = fit_scores(fitted, transform, settings, rng, on_pass, checked, coarse)
     return Background(fit, transform, settings, goodness, sample, coarse)
