@@ -66,6 +66,10 @@ class Settings:
     transform: TransformName
     penalty: PenaltyChoice
 
+    @property
+    def is_chosen_by_user(self) -> bool:
+        return self.counts is not None or isinstance(self.penalty, Penalty)
+
     @classmethod
     def checked(cls, covariance: str, transform: TransformName, penalty: PenaltyChoice) -> Settings:
         form = form_named(covariance)
@@ -250,7 +254,7 @@ def learn_background(
 
     A `coarse` mixture sees only as many events as keep it small.
     """
-    coarse = coarse and settings.counts is None and len(sample.values) > 2 * _PILOT_EVENTS
+    coarse = coarse and not settings.is_chosen_by_user and len(sample.values) > 2 * _PILOT_EVENTS
     fitted = fitted_part(sample, rng)
     transform = _learn_transform(fitted, settings, rng, on_pass)
     fit, goodness = fit_scores(fitted, transform, settings, rng, on_pass, checked, coarse)
@@ -270,9 +274,8 @@ def density_in(
     the user chose the model, it is fitted anew in these variables alone.
     """
     settings, names = background.settings, tuple(background.variables[j] for j in columns)
-    chosen_by_user = settings.counts is not None or isinstance(settings.penalty, Penalty)
     is_whole = set(background.fit.selected_variables) <= set(names)
-    if chosen_by_user or (is_whole and (coarse or not background.is_coarse)):
+    if settings.is_chosen_by_user or (is_whole and (coarse or not background.is_coarse)):
         return background.mixture.marginal(columns)
     fitted = fitted_part(background.simulation, rng)
     fitted = replace(fitted, values=fitted.values.take(columns, axis=1), variables=names)

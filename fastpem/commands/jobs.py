@@ -74,7 +74,7 @@ def _run_search(
             rng=options.seed,
         )
     except fastpem.Interrupted as stop:
-        if len(stop.result.toys):
+        if len(stop.result.toys) or stop.result.splitting.runs:
             _report(stop.result, options.save)
         raise
     _report(result, options.save)

@@ -40,8 +40,10 @@ class Count(NamedTuple):
         """
         if not self.splitting.runs or self.n_reached >= ENOUGH_EXCEEDANCES:
             return False
-        expected = len(self.toys.numbers) * self.splitting.estimate(self.statistic).p_value
-        return not self.n_reached or bool(pdtrc(self.n_reached - 1, expected) > _CONTRADICTION)
+        (p, is_bound, _), n_toys = self.splitting.estimate(self.statistic), len(self.toys.numbers)
+        if is_bound and p > (self.n_reached + 1) / (n_toys + 1):  # The toys go further.
+            return False
+        return not self.n_reached or bool(pdtrc(self.n_reached - 1, n_toys * p) > _CONTRADICTION)
 
     @property
     def estimate(self) -> Estimate:

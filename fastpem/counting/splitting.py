@@ -39,10 +39,10 @@ class Splitting(NamedTuple):
 
     @staticmethod
     def join(parts: list[Splitting]) -> Splitting:
-        """Each run once, at its greatest depth."""
-        runs = sorted((run for part in parts for run in part.runs.items()), key=lambda r: len(r[1]))
+        """Each run once. Those that were asked to stop sooner would only weaken a bound."""
         least = min((part.least_p_value for part in parts), default=1.0)
-        return Splitting(dict(sorted(dict(runs).items())), least)
+        runs = {n: r for part in parts if part.least_p_value == least for n, r in part.runs.items()}
+        return Splitting(dict(sorted(runs.items())), least)
 
     def estimate(self, statistic: float) -> Estimate:
         """The runs' mean. Its error is that of their chains, or their own scatter if greater."""

@@ -106,6 +106,8 @@ def injection_scan(
     planted, efficiency = cut(planted, scope, "the signal")
     experiments: _OverSimulation | _OverSidebands
     if scope.resonance:
+        if simulation is None:
+            raise ValueError("After a search in sidebands, pass the data in place of `simulation`.")
         sidebands = sidebands_again(result, simulation)
         experiments = _OverSidebands(
             sidebands, FamilyPool.of(sidebands.data, sidebands.copies, generator)
@@ -168,7 +170,7 @@ class _OverSidebands(NamedTuple):
     pool: FamilyPool
 
     def with_data(self, labels: Flags, added: Floats, rng: np.random.Generator) -> Pool:
-        return self.pool.with_families(labels, added, self.sidebands.copies_of(added, rng))
+        return self.pool.with_families(labels, added, self.sidebands.copies_of(added, rng), rng)
 
     def corrected(self, pool: Pool) -> Pool:
         return pool

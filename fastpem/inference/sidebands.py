@@ -23,7 +23,7 @@ from fastpem.events.matching.reconcile import Adjustments
 from fastpem.events.samples import Sample
 from fastpem.events.sampling import read_samples
 from fastpem.events.tables import EventsLike, open_table
-from fastpem.inference.agreement import Departure
+from fastpem.inference.agreement import NOTEWORTHY, Departure
 from fastpem.inference.comparison import (
     BACKGROUND,
     BLIND_MODEL,
@@ -50,6 +50,7 @@ from fastpem.systematics.cells import Grid
 from fastpem.systematics.record import Correction
 from fastpem.systematics.terms import Candidates
 
+_CLAIM = 0.01  # From this p-value on, even a weak bump must look like a resonance.
 _MOST_ROUNDS = 6
 _SETTLED = 0.15  # A change of the yield, over the length of its interval.
 
@@ -111,6 +112,8 @@ def search_sidebands(
     )
     observed = _read(data, resonant, variables, scope)
     masses = observed.values[:, observed.variables.index(resonant)]
+    scope.require_events(observed.values[~scope.is_masked(resonant, masses)], observed.variables)
+    masses = masses[~scope.is_masked(resonant, masses)]
     scope = replace(scope, resonance=resonance_in(masses, resonant, widths))
     sidebands, n_copies = sidebands_of(observed, scope, plan.seed, progress)
     observed, settings = sidebands.data, SearchSettings(covariance, penalty, None, {}, None, scope)
@@ -150,7 +153,12 @@ def search_sidebands(
         ),
         fingerprint(question),
     )
-    return plan.run(untested, search, differences)
+    result = plan.run(untested, search, differences)
+    if statistic <= CLEAR_STATISTIC and result.p_value <= (
+        NOTEWORTHY if result.is_bound else _CLAIM
+    ):
+        require_resonance(signal, observed.values, scope)
+    return result
 
 
 def _read(

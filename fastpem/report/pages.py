@@ -117,6 +117,8 @@ def _verdict(result: SearchResult) -> str:
         verdict = f"p = {p}, Z = {z} (global): {reached}"
     if result.p_value > NOTEWORTHY:
         finding = "Too few toys to tell" if result.is_bound else "No significant excess"
+        if result.is_bound and result.count.is_split:
+            finding = "max_sigma is too low to tell"
         verdict = f"{finding}. {verdict}"
     elif result.is_bound or result.significance >= EVIDENCE:
         verdict = f"Excess with {verdict}"

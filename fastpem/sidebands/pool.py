@@ -41,14 +41,17 @@ class FamilyPool(Pool):
             return self.events
         return replace(self.events, values=self.events.values[self.families.min(axis=0)])
 
-    def with_families(self, labels: Flags, added: Floats, copies: Floats) -> FamilyPool:
+    def with_families(
+        self, labels: Flags, added: Floats, copies: Floats, rng: np.random.Generator
+    ) -> FamilyPool:
         """The pool in which the `labels` are the observed ones, and `added` events are data too."""
-        members = np.vstack([added, *copies])
-        rows = len(labels) + np.arange(len(members)).reshape(len(self.families), len(added))
+        order = rng.permutation(len(self.families) * len(added))
+        members = np.vstack([added, *copies])[order]
+        rows = len(labels) + order.argsort().reshape(len(self.families), len(added))
         return replace(
             self,
             events=replace(self.events, values=np.vstack([self.events.values, members])),
-            is_data=np.append(labels, np.arange(len(members)) < len(added)),
+            is_data=np.append(labels, order < len(added)),
             strata=np.zeros(len(labels) + len(members), dtype=np.intp),
             n_observed=self.n_observed + len(added),
             families=np.hstack([self.families, rows]),

@@ -17,7 +17,8 @@ _SHARE_OF_RANGE, _SHARE_OF_VALUE = 0.1, 0.05  # The default greatest width is th
 _WIDTH_RATIO = 25  # Of the default widths.
 _EVENTS_AT_A_CUT = 5  # Within one greatest width of an end. With fewer, the spectrum dies out.
 _NEAREST_CUT = 2.0  # From a resonance's centre, in its widths.
-_LOCAL_EDGES = np.linspace(-8, 8, 49)  # Likewise.
+_REACH, _WIDE_REACH = 8.0, 3.0  # Of the test for a step: in its own widths, and in the greatest.
+_MOST_STRAYS, _STRAY_GAP = 5, 20  # Values, and spans of as many events at the end of the rest.
 _STEP_MARGIN = 9.0  # In deviance.
 _TOO_WIDE = 1.6
 
@@ -28,6 +29,7 @@ def resonance_in(values: Floats, variable: Variable, widths: ArrayLike | None) -
             f"{variable!r} has {len(distinct)} different values, but a resonance and its sidebands "
             f"need at least {_FEWEST_VALUES}. Name a continuous variable, with more events."
         )
+    _require_no_strays(values, variable)
     ends = distinct[[0, -1]]
     if widths is None:
         share = _SHARE_OF_VALUE if ends[0] > 0 else math.inf
@@ -41,10 +43,12 @@ def resonance_in(values: Floats, variable: Variable, widths: ArrayLike | None) -
                 f"{ends[1]:g}. To leave sidebands they must be above 0 and below a fifth of that."
             )
     resonance = Resonance(variable, float(least), float(greatest), share, (-math.inf, math.inf))
-    n_near = (np.abs(values[:, None] - ends) < resonance.widest(ends)).sum(axis=0)
+    depths = np.abs(values[:, None] - ends) / resonance.widest(ends)
+    n_near, _, *behind = np.diff(
+        [(depths < depth).sum(axis=0) for depth in (0, 1, 3, 5, 9)], axis=0
+    )
     # A cluster with a gap behind it is a resonance beyond the background, and marks no cut.
-    n_behind = (np.abs(np.abs(values[:, None] - ends) / resonance.widest(ends) - 7) < 2).sum(axis=0)
-    is_cut = (n_near >= _EVENTS_AT_A_CUT) & (n_behind >= n_near / 10)
+    is_cut = (n_near >= _EVENTS_AT_A_CUT) & (np.minimum(*behind) >= n_near / 10)
     # A cut may leave the last of some rounded values only partly filled, so that one is left out.
     is_rounded = (values[:, None] == ends).sum(axis=0) >= _EVENTS_AT_A_CUT
     ends = np.where(is_rounded, (ends + distinct[[1, -2]]) / 2, ends)
@@ -52,12 +56,29 @@ def resonance_in(values: Floats, variable: Variable, widths: ArrayLike | None) -
     return resonance._replace(ends=(low, high))
 
 
+def _require_no_strays(values: Floats, variable: Variable) -> None:
+    """A sentinel such as 0 or -999 would hide the cut at which the spectrum really ends."""
+    ordered = np.sort(values)
+    spread = np.ptp(np.quantile(ordered, [0.25, 0.75]))
+    for sign, rising in ((1, ordered), (-1, -ordered[::-1])):
+        distinct, firsts = np.unique(rising, return_index=True)
+        for k in range(_MOST_STRAYS, 0, -1):
+            span = max(rising[firsts[k] :][:_STRAY_GAP][-1], distinct[k + 1]) - distinct[k]
+            is_cut = span < spread / 10 or (sign > 0 and distinct[k - 1] <= 0 < distinct[k])
+            if is_cut and distinct[k] - distinct[k - 1] > _STRAY_GAP * span:
+                strays = ", ".join(f"{sign * value:g}" for value in distinct[:k])
+                raise ValueError(
+                    f"The spectrum of {variable!r} ends at {sign * distinct[k]:g}, but has stray "
+                    f"values far beyond: {strays}. Remove them, or mask them with `outside`."
+                )
+
+
 def require_resonance(signal: SignalFit, data: Floats, scope: Scope) -> None:
     """A step, an edge or a broad peak makes a significant bump too."""
     if (resonance := scope.resonance) is None or not signal.components:
         return
-    name, component = resonance.variable, signal.components[0]
-    centre, width = component.location[name], component.width[name]
+    name = resonance.variable
+    centre, width = _extent(signal, name)
     cuts = np.append(resonance.ends, scope.outside.get(name, ()))
     if np.abs(cuts - centre).min() < _NEAREST_CUT * width:
         cause = "lies too near an end or a mask to have a sideband on each side"
@@ -75,6 +96,16 @@ def require_resonance(signal: SignalFit, data: Floats, scope: Scope) -> None:
     )
 
 
+def _extent(signal: SignalFit, name: Variable) -> tuple[float, float]:
+    """The centre and the width of the largest component and the chain of those that overlap."""
+    rows = [(own.location[name], own.width[name], own.n_signal) for own in signal.components]
+    centres, widths, sizes = np.transpose(rows)
+    overlap = np.abs(centres[:, None] - centres) <= 2 * (widths[:, None] + widths)
+    sizes = sizes * np.linalg.matrix_power(overlap, len(sizes))[0] + 1e-300
+    centre = np.average(centres, weights=sizes)
+    return centre, math.sqrt(np.average((centres - centre) ** 2 + widths**2, weights=sizes))
+
+
 def _is_step(signal: SignalFit, data: Floats, scope: Scope, resonance: Resonance) -> bool:
     """Whether a step fits better than a peak, among events like the signal in other variables."""
     name, component = resonance.variable, signal.components[0]
@@ -84,15 +115,19 @@ def _is_step(signal: SignalFit, data: Floats, scope: Scope, resonance: Resonance
     likeness, weights = signal.scorer(None)(centred), signal.scorer(signal.proportion)(data)
     least = np.quantile(likeness, 0.2, weights=weights + 1e-300, method="inverted_cdf")
 
-    edges = centre + width * _LOCAL_EDGES
-    is_open = (edges == edges.clip(*resonance.ends)) & ~scope.is_masked(name, edges)
-    is_open = is_open[1:] & is_open[:-1]
-    counts = np.histogram(data[likeness >= least - 1e-9, column], edges)[0][is_open]
-    u = (_LOCAL_EDGES[1:] + _LOCAL_EDGES[:-1])[is_open] / 2
-    powers = u ** np.arange(4)[:, None]
-    smooth = CountFit.of(counts.astype(float), np.ones(len(u)), powers)
-    steps = (
-        smooth.with_term(np.sign(u - place)) for place in _LOCAL_EDGES[np.abs(_LOCAL_EDGES) < 3]
-    )
-    peak = smooth.with_peak(powers[:3] * np.exp(-(u**2) / 2))
-    return min(fit.deviance for fit in steps) + _STEP_MARGIN < peak.deviance
+    values = data[likeness >= least - 1e-9, column]
+    # A narrow bump on a step has too few events close by, so a wider window is tried too.
+    reaches = {_REACH, max(_REACH, _WIDE_REACH * float(resonance.widest(np.array(centre))) / width)}
+    for reach in reaches:
+        steps = np.arange(-int(3 * reach), int(3 * reach) + 1) / 3
+        edges = centre + width * steps
+        is_open = (edges == edges.clip(*resonance.ends)) & ~scope.is_masked(name, edges)
+        is_open = is_open[1:] & is_open[:-1]
+        counts, u = np.histogram(values, edges)[0][is_open], (steps[1:] + steps[:-1])[is_open] / 2
+        orders = np.arange(4)[:, None]
+        smooth = CountFit.of(counts.astype(float), np.ones(len(u)), (u / reach) ** orders)
+        stepped = (smooth.with_term(np.sign(u - place)) for place in steps[np.abs(steps) < 3])
+        peak = smooth.with_peak(u ** orders[:3] * np.exp(-np.minimum(u**2 / 2, 200)))
+        if min(fit.deviance for fit in stepped) + _STEP_MARGIN < peak.deviance:
+            return True
+    return False

@@ -117,12 +117,13 @@ def fit_excesses(
     """
     model, scores = search.signal_model, background.transform.forward(data, rng)
     confinement = Confinement.of(model.scope.loosened(), background.transform, background.variables)
-    # The yield of what may well be a fluctuation is not worth a fine model.
-    coarse = background.is_coarse and found.statistics[0] <= CLEAR_STATISTIC
+    is_doubtful = background.is_coarse and found.statistics[0] <= CLEAR_STATISTIC
     with progress_bar(progress, "Fitting the signal", "passes") as bar:
 
         @cache
         def reference(columns: tuple[int, ...]) -> Mixture:
+            # In many variables a fine model is dear, and such a bump is far from significant.
+            coarse = is_doubtful and len(columns) > 2
             return density_in(background, np.array(columns), coarse, rng, bar.update)
 
         def fit_in(columns: Integers, memberships: Floats, strengths: Penalty) -> FrozenFit:

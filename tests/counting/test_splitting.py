@@ -165,3 +165,10 @@ def test_ctrl_c_keeps_the_finished_runs(monkeypatch):
 def test_a_bad_max_sigma(max_sigma):
     with pytest.raises(ValueError, match="`max_sigma` must be"):
         fastpem.search(*samples(0), max_sigma=max_sigma)
+
+
+def test_merging_never_weakens_a_bound():
+    levels = np.arange(8)[:, None, None] + np.random.default_rng(0).random((8, 8, 40))
+    deep, shallow = Splitting({0: levels}, 1e-7), Splitting({250: levels[:1]}, 0.05)
+    assert Splitting.join([shallow, deep]).estimate(10).p_value == 1e-7
+    assert Count(10, Toys(np.zeros(199), np.arange(199)), shallow).estimate.p_value == 0.005

@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -174,3 +176,21 @@ def test_the_model_of_the_other_variables_is_the_true_one(rng):
     truth = stats.norm.logpdf(events[:, 0], 1.8) - stats.norm.logpdf(events[:, 0], 1.2)
     assert np.std(high - low - truth) < 0.1 * truth.std()
     assert np.mean(high - low - truth) == pytest.approx(0, abs=0.02)
+
+
+@pytest.mark.parametrize("stray", [0, -999])
+def test_a_stray_value_is_named_and_can_be_masked(stray, rng):
+    masses = np.append(100 + rng.exponential(40, 2000), stray)
+    with pytest.raises(ValueError, match=f"stray values far beyond: {stray}"):
+        search_sidebands(masses, 0)
+    result = search_sidebands(masses, 0, outside={0: (-1000, 1)}, n_toys=0, rng=0)
+    assert result.settings.scope.resonance.ends[0] == masses[:-1].min()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_trigger_threshold_is_no_discovery(seed):
+    rng = np.random.default_rng(seed)
+    masses = 100 + rng.exponential(40, 18_000)
+    masses = masses[(masses > 170) | (rng.random(len(masses)) < 0.05)]
+    with contextlib.suppress(ValueError):
+        assert search_sidebands(masses, 0, n_toys=99, rng=seed).p_value > 0.01
