@@ -41,3 +41,7 @@ class Printable:
 
     def _repr_html_(self) -> str:
         return page_of(self).as_html()
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

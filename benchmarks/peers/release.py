@@ -9,6 +9,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 import fastpem
@@ -63,6 +64,18 @@ def jobs(rng):
         yield f"search with {N_TOYS} toys, {name}", partial(search, n_toys=N_TOYS)
 
 
+def real_searches(rng):
+    """These take minutes, so each is timed once."""
+    paths = sorted(Path(os.environ["FASTPEM_DATA"], "nplm_dimuon").glob("*.h5"))
+    events = rng.permutation(np.vstack([h5py.File(path)["HLF"][:, :6] for path in paths]))
+    search = partial(fastpem.search, n_toys=100, first_toy=0, rng=0)
+    search(events[:2000], events[2000:2500])
+    for n_simulated, n_observed, p in ((100_000, 20_000, 5), (400_000, 300_000, 6)):
+        started = time.perf_counter()
+        search(events[:n_simulated, :p], events[-n_observed:, :p])
+        yield f"dimuons, {n_simulated:,} + {n_observed:,} × {p}", time.perf_counter() - started
+
+
 def best_time(call):
     times = []
     while sum(times) < SECONDS_EACH or len(times) < 2:
@@ -72,8 +85,8 @@ def best_time(call):
     return min(times)
 
 
-def times_in(folder, seed):
-    command = [sys.executable, __file__, "--seed", str(seed)]
+def times_in(folder, options):
+    command = [sys.executable, __file__, "--seed", str(options.seed), *["--real"] * options.real]
     environment = os.environ | {"PYTHONPATH": str(folder)}
     return json.loads(subprocess.check_output(command, env=environment))
 
@@ -82,13 +95,19 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", nargs="?", type=Path, help="the folder that holds its package")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--real", action="store_true", help="time searches of real events instead")
     options = parser.parse_args()
-    if options.other is None:
+    if options.other is None and options.real:
+        print(json.dumps(dict(real_searches(np.random.default_rng(options.seed)))))
+    elif options.other is None:
         drawn = jobs(np.random.default_rng(options.seed))
         print(json.dumps({name: best_time(call) for name, call in drawn}))
     else:
         folders = Path(__file__).parents[2], options.other.resolve()
-        rounds = [[times_in(folder, options.seed) for folder in folders] for _ in range(ROUNDS)]
+        rounds = [
+            [times_in(folder, options) for folder in folders]
+            for _ in range(1 if options.real else ROUNDS)
+        ]
         for name in rounds[0][0]:
             ours, theirs = (min(both[side][name] for both in rounds) for side in range(2))
             print(f"| {name} | {1e3 * ours:,.1f} ms | {ours / theirs:.2f} |")

@@ -10,9 +10,9 @@ from fastpem.background.fit import Background
 from fastpem.inference.injection import EVIDENCE, InjectionScan
 from fastpem.inference.result import SearchResult, require_result
 from fastpem.mixture.fit import MixtureFit
+from fastpem.printing import counted
 from fastpem.report.figures import canvas
 from fastpem.report.figures.canvas import LEGEND, SIGNAL, SIMULATION
-from fastpem.report.pages import counted
 from fastpem.signal.record import SignalFit
 
 _MOST_STEPS = 2000

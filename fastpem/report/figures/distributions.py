@@ -13,12 +13,13 @@ from fastpem.events.columns import Variable
 from fastpem.events.samples import WeightsLike
 from fastpem.events.tables import EventsLike
 from fastpem.inference.result import SearchResult
+from fastpem.printing import counted
 from fastpem.report.figures import canvas
 from fastpem.report.figures.binning import Binning
 from fastpem.report.figures.canvas import AS_TEXT, GIVEN, LEGEND, SIGNAL, SIMULATION
 from fastpem.report.figures.focus import Focus
 from fastpem.report.figures.samples import Samples, Weighted
-from fastpem.report.pages import counted, shown_name
+from fastpem.report.pages import shown_name
 from fastpem.signal.record import SignalFit
 from fastpem.systematics.declared.processes import SimulationLike
 

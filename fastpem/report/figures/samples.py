@@ -18,7 +18,7 @@ from fastpem.inference.result import SearchResult
 from fastpem.inference.sidebands import sidebands_again
 from fastpem.report.figures import canvas
 from fastpem.report.figures.focus import drawn_signal, log_ratio_in
-from fastpem.report.pages import bump_label
+from fastpem.report.verdict import bump_label
 from fastpem.signal.record import SignalFit
 from fastpem.systematics.declared.morphing import Morpher
 from fastpem.systematics.declared.processes import SimulationLike
