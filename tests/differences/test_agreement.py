@@ -8,6 +8,7 @@ from fastpem.counting.count import Count
 from fastpem.counting.splitting import Splitting
 from fastpem.counting.toys import Toys
 from fastpem.inference.agreement import Departure
+from fastpem.signal.excesses import CLEAR_STATISTIC
 
 
 def joint_p_value(own, bumps, stopped_early=False):
@@ -118,10 +119,9 @@ def test_a_dip_beside_a_peak(rng):
 def test_a_cut_on_the_data_alone_is_a_deficit(end, rng):
     simulation, data = rng.normal(size=(10_000, 2)), rng.normal(size=(3000, 2))
     result = search(simulation, data[data[:, 0] < end], n_toys=50, rng=0)
-    assert not result.is_bound
-    assert result.agreement.differences[0].n_events == pytest.approx(
-        np.sum(data[:, 0] > end), rel=0.2
-    )
+    assert result.statistic < CLEAR_STATISTIC  # These events hold a chance bump, with p near 0.03.
+    (deficit,) = (own for own in result.agreement.differences if own.kind == "deficit")
+    assert deficit.n_events == pytest.approx(np.sum(data[:, 0] > end), rel=0.2)
 
 
 def test_a_missing_event_counts_once(rng):

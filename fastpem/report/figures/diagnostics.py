@@ -23,7 +23,7 @@ def toys(result: SearchResult, *, ax: Axes | None = None) -> Axes:
     """Draw the share of toys that reach each value of the statistic, and the observed value."""
     require_result(result)
     if not len(result.toys):
-        raise ValueError("This search ran no plain toys. Give it `n_toys` above 0.")
+        raise ValueError("This search has no toys to draw. Give it `n_toys` above 0.")
     ax, n_toys = canvas.axes_or_new(ax), len(result.toys)
     falling = np.sort(result.toys)[::-1]  # Failed toys come first: they reach everything.
     ranks = np.unique(np.geomspace(1, n_toys, _MOST_STEPS).round().astype(int))
