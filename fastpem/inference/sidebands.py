@@ -112,8 +112,10 @@ def search_sidebands(
     )
     observed = _read(data, resonant, variables, scope)
     masses = observed.values[:, observed.variables.index(resonant)]
-    scope.require_events(observed.values[~scope.is_masked(resonant, masses)], observed.variables)
-    masses = masses[~scope.is_masked(resonant, masses)]
+    is_open = ~scope.is_masked(resonant, masses)
+    scope.require_events(observed.values[is_open], observed.variables)
+    # A mask may move an end of the spectrum, but one within it is no gap behind that end.
+    masses = masses[masses == masses.clip(masses[is_open].min(), masses[is_open].max())]
     scope = replace(scope, resonance=resonance_in(masses, resonant, widths))
     sidebands, n_copies = sidebands_of(observed, scope, plan.seed, progress)
     observed, settings = sidebands.data, SearchSettings(covariance, penalty, None, {}, None, scope)

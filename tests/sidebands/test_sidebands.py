@@ -194,3 +194,9 @@ def test_a_trigger_threshold_is_no_discovery(seed):
     masses = masses[(masses > 170) | (rng.random(len(masses)) < 0.05)]
     with contextlib.suppress(ValueError):
         assert search_sidebands(masses, 0, n_toys=99, rng=seed).p_value > 0.01
+
+
+def test_a_mask_behind_a_cut_leaves_it_a_cut(rng):
+    masses = rng.uniform(0, 10, 1000)
+    result = search_sidebands(masses, 0, widths=(0.1, 1), outside={0: (4.5, 7.5)}, n_toys=0, rng=0)
+    assert result.settings.scope.resonance.ends == (masses.min(), masses.max())
