@@ -12,6 +12,7 @@ from fastpem.bumps.batches import Bumps, best_of_each
 from fastpem.bumps.confinement import Confinement
 from fastpem.kernels.bumps.cuts import add_cuts
 from fastpem.kernels.bumps.scan import Grid, best_boxes
+from fastpem.kernels.bumps.windows import CellIndex
 from fastpem.kernels.em import passes
 from fastpem.kernels.layout import Events
 from fastpem.kernels.lookup import count_up_to
@@ -79,7 +80,9 @@ class BoxScan:
         weights = np.maximum(chances, _LEAST_ROOM / n_events)
         self.edges = np.array([_quantiles(column, weights, self._levels) for column in scores.T])
         self.edges[:, 0], self.edges[:, -1] = np.transpose([(z.min(), z.max()) for z in scores.T])
-        self.cells = np.array([self.cell_of(j, scores[:, j]) for j in range(p)], dtype=np.uint16)
+        cells = np.array([self.cell_of(j, scores[:, j]).astype(np.uint16) for j in range(p)])
+        self.index = CellIndex.of(cells)
+        self.cells = self.index.cells[:, :n_events]
         self._class_edges = np.searchsorted(self._levels, _CLASS_LEVELS).clip(max=_FINE_CELLS)
         class_of_cell = np.arange(len(_CLASS_LEVELS) - 1).repeat(np.diff(self._class_edges))
         self._classes = class_of_cell.astype(np.uint8)[self.cells.T].copy()
@@ -155,7 +158,7 @@ class BoxScan:
         if not len(boxes.labelling) or not depth:
             return
         cuts = add_cuts(
-            self.cells,
+            self.index,
             self._classes,
             _CLASS_SPANS,
             self._chances,

@@ -31,7 +31,7 @@ def fit_bumps(
     bumps = bumps.reduced(bumps.variables.argsort(axis=1))
     _, means, covariances = search.confinement.imposed(bumps.parameters, bumps.variables)
     bumps = bumps._replace(means=means[:, 0], covariances=covariances[:, 0])
-    cells, limits = search.boxes.cells, _window_limits(search, bumps)
+    cells, limits = search.boxes.index, _window_limits(search, bumps)
     sizes = window_sizes(cells, bumps.variables, limits)
     batches = sizes.cumsum() * (3 + bumps.n_variables) // _VALUES_AT_ONCE
     parts = []

@@ -34,7 +34,7 @@ class PooledClusters:
     def __init__(
         self, pool: Pool, scores: Floats, model: Mixture, rng: np.random.Generator
     ) -> None:
-        few = Events.plain(scores[:_MOST_EVENTS])  # The pool is in random order.
+        few = Events.plain(scores[pool.fair_rows(_MOST_EVENTS)].copy())
         problem = score_problem(few, DIAGONAL, pool.events.variables, unwatched)
         counts = [count for count in _COUNTS if count <= len(few.values)]
         fits = [

@@ -16,6 +16,7 @@ from fastpem.blas import serial_blas
 from fastpem.kernels.templates import Departures, Labelled, log_bayes_factors
 from fastpem.permutation.pool import Labellings, Pool
 from fastpem.systematics.record import Aspect
+from fastpem.systematics.tallies import N_CELLS, Tally
 from fastpem.systematics.templates import Bank, lines, ridges, tails
 from fastpem.systematics.terms import (
     CORRELATION,
@@ -68,10 +69,11 @@ class DifferenceTest:
 
     @serial_blas()
     def __init__(self, pool: Pool, candidates: Candidates) -> None:
-        grid, chances = candidates.grid, pool.chances
-        variances = chances * (1 - chances)
+        grid = candidates.grid
+        thirds = grid.tally(grid.chances * (1 - grid.chances) * (1 - 2 * grid.chances))
+        means, variances = grid.means, grid.variances
         self.pool, self.candidates = pool, candidates
-        self._expected = candidates.sums(grid.cells, chances)
+        self._expected = candidates.sums(means)
         self._information = candidates.information(variances)
         self._covariances = _mode_covariances(candidates, variances)
         banks = {
@@ -82,27 +84,30 @@ class DifferenceTest:
             RIDGES: ridges(grid),
         }
         self._local = [
-            (kind, bank, len(own), _departures(kind, bank, chances))
+            (kind, bank, len(own), _departures(kind, bank, thirds))
             for kind, own in banks.items()
             for bank in own
         ]
 
     def __call__(self, labellings: Labellings) -> Floats:
         """The statistic of each labelling."""
+        if len(labellings.labels) > 1 and self.pool.n_data > N_CELLS**2:
+            # Their tallies may be planes, which are large and cannot be joined to events.
+            each = zip(labellings.labels[:, None], labellings.pulls[:, None], strict=True)
+            return np.hstack([self(Labellings(*own, labellings.n_missing)) for own in each])
         return log_sum(np.transpose([log_sum(a.merits) for a in self.alternatives(labellings)]))
 
     @serial_blas()
     def alternatives(self, labellings: Labellings) -> list[Alternative]:
-        grid = self.candidates.grid
-        cells = [grid.cells.take(np.flatnonzero(labels), axis=1) for labels in labellings.labels]
-        each = (self.candidates.sums(own, None) for own in cells)
+        tallies = [*map(self.candidates.grid.tally_of, labellings.labels)]
+        each = map(self.candidates.sums, tallies)
         observed = Sums(*map(np.array, zip(*each, strict=True)))
         residuals = Sums(*map(np.subtract, observed, self._expected, strict=True))
         return [
             *self._smooth(residuals),
             *self._in_all_variables(residuals),
             *self._total(labellings),
-            *self._under_templates(cells, observed),
+            *self._under_templates(tallies),
         ]
 
     def _smooth(self, residuals: Sums) -> Iterator[Alternative]:
@@ -141,17 +146,15 @@ class DifferenceTest:
             merits = _averaged(scores, information, TREND.widest) - _TOTAL_PRICE
             yield Alternative(merits, np.empty((1, 0), dtype=np.intp), "total")
 
-    def _under_templates(self, cells: list[Integers], observed: Sums) -> Iterator[Alternative]:
-        grid = self.candidates.grid
-        in_cells = Labelled.from_histograms(grid.scores, observed.cells)
-        in_pairs = (
-            Labelled.from_events([*map(grid.scores_of, cells)]) if len(grid.pairs) else in_cells
-        )
+    def _under_templates(self, tallies: list[Tally]) -> Iterator[Alternative]:
+        in_lines = Labelled.join([own.in_lines for own in tallies])
+        has_pairs = len(self.candidates.pairs) > 0
+        in_planes = Labelled.join([own.in_planes for own in tallies]) if has_pairs else in_lines
         for kind, bank, n_banks, departures in self._local:
-            data = in_cells if bank.is_line else in_pairs
-            logs = log_bayes_factors(bank.views, data, *bank.factors, departures)
+            data = in_lines if bank.is_line else in_planes
+            logs = log_bayes_factors(bank.views_of(tallies[0]), data, *bank.factors, departures)
             variables = bank.variables[bank.angles == 0, : 1 if bank.is_line else 2]
-            one, many = np.moveaxis(2 * logs.reshape(len(cells), len(variables), -1, 2), -1, 0)
+            one, many = np.moveaxis(2 * logs.reshape(len(tallies), len(variables), -1, 2), -1, 0)
             for merits, price in (
                 (_log_mean(one), kind.price_of_one),
                 (many.sum(axis=-1) / _OVERLAP, kind.price_of_many),
@@ -161,14 +164,14 @@ class DifferenceTest:
                     yield Alternative(merits - price - choice, variables, bank)
 
 
-def _departures(kind: Local, bank: Bank, chances: Floats) -> Departures:
+def _departures(kind: Local, bank: Bank, third_cumulants: Tally) -> Departures:
     """Each multiplies the odds by exp(slope * template). Its offset is the log of the mean ratio.
 
     That mean is taken as for a Poisson count with the same three cumulants, which keeps a few
     events in a sparse tail from looking significant.
     """
-    means, variances = bank.sums(chances)[:, :, None], bank.variances[:, :, None]
-    thirds = bank.sums(chances * (1 - chances) * (1 - 2 * chances), power=3)[:, :, None]
+    means, variances = bank.sums(bank.grid.means)[:, :, None], bank.variances[:, :, None]
+    thirds = bank.sums(third_cumulants, power=3)[:, :, None]
     sizes = 2 * np.log1p(kind.pull / (2 * np.sqrt(variances) + 0.5))
     slopes = np.array(kind.signs)[:, None] * sizes
     steps = slopes * thirds / (variances + 1e-300)
@@ -177,9 +180,9 @@ def _departures(kind: Local, bank: Bank, chances: Floats) -> Departures:
     return Departures(slopes, offsets, kind.share)
 
 
-def _mode_covariances(candidates: Candidates, variances: Floats) -> Floats:
+def _mode_covariances(candidates: Candidates, variances: Tally) -> Floats:
     """Of the scores for all variables' means, and for all their widths: (2, p, p)."""
-    cells, pairs = candidates.sums(candidates.grid.cells, variances)
+    cells, pairs = candidates.sums(variances)
     first, second = candidates.pairs.T
     matrices = np.zeros((2, candidates.p, candidates.p))
     for degree, matrix in enumerate(matrices):

@@ -1,4 +1,4 @@
-"""The labels of a toy whose odds are fitted anew.
+"""The labels of toys: a plain choice of events, or one whose odds are fitted anew.
 
 Each event's uniform number is a hash of its row and of one of a few thousand seeds. So a toy is
 small to keep, and new seeds for some events change a part of it.
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers
+from fastpem.kernels.compiler.bits import WORD, list_flagged
 from fastpem.kernels.compiler.jit import Kernel, helper
 
 N_SEEDS = 4096
@@ -22,26 +23,53 @@ class FittedOdds(NamedTuple):
 
 
 @helper
-def _uniform(seeds: Integers, event: int) -> float:
-    """The output function of SplitMix64."""
-    bits = np.uint64(seeds[event & (N_SEEDS - 1)]) + np.uint64(event) * np.uint64(
-        0x9E3779B97F4A7C15
-    )
+def _split_mix(seed: int, number: int) -> float:
+    """A uniform number of the generator SplitMix64."""
+    bits = np.uint64(seed) + np.uint64(number) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return float(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
 
 
+@helper
+def _uniform(seeds: Integers, event: int) -> float:
+    return _split_mix(seeds[event & (N_SEEDS - 1)], event)
+
+
+@Kernel
+def _choose(seed: int, count: int, flags: Flags) -> None:
+    n_drawn = 0
+    while count:  # An event that is drawn again does not count.
+        event = np.uintp(np.intp(_split_mix(seed, n_drawn) * len(flags)))
+        count, n_drawn = count - 1 + flags[event], n_drawn + 1
+        flags[event] = True
+
+
+def chosen(count: int, size: int, rng: np.random.Generator) -> Flags:
+    """Any `count` of `size` events, all equally likely."""
+    flags = np.zeros(size, dtype=bool)
+    _choose(int(rng.integers(2**63)), int(min(count, size - count)), out=(flags,))
+    return ~flags if 2 * count > size else flags
+
+
+@Kernel
+def _list(flags: Flags, rows: Integers) -> int:
+    return list_flagged(flags, rows)
+
+
+def flagged_rows(flags: Flags) -> Integers:
+    """As `np.flatnonzero`, which takes several times as long if a tenth are flagged."""
+    rows = np.empty(np.count_nonzero(flags) + WORD, dtype=np.intp)
+    return rows[: _list(flags, out=(rows,))]
+
+
 @Kernel
 def _relabel(seeds: Integers, fitted: FittedOdds, slopes: Floats, labels: Flags) -> None:
     odds, terms, lengths = fitted
-    rows, n_rows = np.empty(len(odds) + 1, dtype=np.uintp), 0
+    rows = np.empty(len(odds) + WORD, dtype=np.uintp)
     for event in range(len(odds)):
         labels[event] = _uniform(seeds, event) * (odds[event] + 1) < odds[event]
-    for event in range(len(odds)):  # Listing the rows first spares a branch that would be missed.
-        rows[n_rows] = event
-        n_rows += labels[event]
-    for row in rows[:n_rows]:
+    for row in rows[: list_flagged(labels, rows)]:
         for term in range(len(slopes)):
             slopes[term] += terms[row, term]
 

@@ -15,7 +15,7 @@ from fastpem.kernels.compiler.elementary import NEAR_UNDERFLOW, exp, log
 from fastpem.kernels.compiler.jit import helper
 from fastpem.kernels.compiler.lanes import LANES, fill, fma, load, store, total, where_greater
 from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
-from fastpem.kernels.layout import scratch_rows
+from fastpem.kernels.layout import copy_row, scratch_rows
 
 _EVENTS_AT_ONCE = 512
 _LARGEST_LOG_RATIO = 600.0
@@ -49,27 +49,27 @@ class Labelled(NamedTuple):
     """The data of one labelling after another."""
 
     scores: np.ndarray  # (p, events), in single precision
-    weights: Floats  # (p, events), or (p, 0) for weights of 1. A view reads its first variable's.
+    # A view reads its first variable's row, or the only one. Empty rows stand for weights of 1.
+    weights: Floats
     bounds: Integers  # (labellings + 1,)
 
     @classmethod
-    def from_events(cls, scores: list[np.ndarray]) -> Labelled:
-        bounds = np.cumsum([0, *(own.shape[1] for own in scores)])
-        return cls(np.hstack(scores), np.empty((len(scores[0]), 0)), bounds)
+    def of(cls, scores: np.ndarray, weights: Floats) -> Labelled:
+        return cls(scores, weights, np.array([0, scores.shape[1]]))
 
-    @classmethod
-    def from_histograms(cls, scores: Floats, counts: Floats) -> Labelled:
-        """For single variables, from `counts` (labellings, p, cells) at `scores` (p, cells)."""
-        bounds = scores.shape[1] * np.arange(len(counts) + 1)
-        weights = np.concatenate([*counts], axis=1, dtype=float)
-        return cls(np.tile(scores.astype(np.float32), len(counts)), weights, bounds)
+    @staticmethod
+    def join(parts: list[Labelled]) -> Labelled:
+        if len(parts) == 1:
+            return parts[0]
+        scores, weights, bounds = zip(*parts, strict=True)
+        ends = np.cumsum([0, *(own[1] for own in bounds)])
+        return Labelled(np.hstack(scores), np.hstack(weights), ends)
 
 
 @helper
-def _count(
-    views: Views, view: int, scores: np.ndarray, weights: Floats, own: slice, scratch: Floats
-) -> None:
-    """Fill `scratch[0]` with a histogram, row after row. Without `weights`, events weigh 1."""
+def _count(views: Views, view: int, data: Labelled, own: slice, scratch: Floats) -> None:
+    """Fill `scratch[0]` with a histogram, row after row."""
+    scores, weights = data.scores, data.weights[views.variables[view, 0] % len(data.weights)]
     counts, places = scratch[0][: views.n_rows * views.n_columns], scratch[1].view(np.int32)
     counts.fill(0.0)
     (a, b), (c, d) = views.axes[view]
@@ -142,7 +142,7 @@ def _judge_labelling(
     own = slice(data.bounds[labelling], data.bounds[labelling + 1])
     strip = scratch[2][: views.n_columns]
     for view in range(len(views.variables)):
-        _count(views, view, data.scores, data.weights[views.variables[view, 0]], own, scratch)
+        _count(views, view, data, own, scratch)
         _judge_view(scratch[0], rows, columns, departures, view, strip, out[labelling, view])
 
 
@@ -188,28 +188,25 @@ def log_bayes_factors(
 
 
 @helper
-def _add_view(
-    views: Views, view: int, scores: np.ndarray, weights: Floats, scratch: Floats, out: Floats
-) -> None:
-    _count(views, view, scores, weights, slice(0, len(weights)), scratch)
-    for cell in range(out.shape[1]):
-        out[view, cell] += scratch[0, cell]
+def _fill_view(views: Views, view: int, data: Labelled, scratch: Floats, out: Floats) -> None:
+    _count(views, view, data, slice(0, data.bounds[-1]), scratch)
+    copy_row(scratch[0], out[view])
 
 
 @ParallelKernel
-def _add_views(
-    n_threads: int, views: Views, scores: np.ndarray, weights: Floats, out: Floats
-) -> None:
-    n_threads = threads_for(n_threads, len(out), 4.0 * len(out) * len(weights))
+def _fill_views(n_threads: int, views: Views, data: Labelled, out: Floats) -> None:
+    n_threads = threads_for(n_threads, len(out), 4.0 * len(out) * data.bounds[-1])
     scratch = scratch_rows(n_threads, np.intp(3), max(out.shape[1], _EVENTS_AT_ONCE))
     if n_threads > 1:
         for view in prange(len(out)):
-            _add_view(views, signed(view), scores, weights, scratch[get_thread_id()], out)
+            _fill_view(views, signed(view), data, scratch[get_thread_id()], out)
     else:
         for view in range(len(out)):
-            _add_view(views, view, scores, weights, scratch[0], out)
+            _fill_view(views, view, data, scratch[0], out)
 
 
-def add_to_histograms(views: Views, scores: np.ndarray, weights: Floats, out: Floats) -> None:
-    """Add weighted events, with `scores` (p, events), to `out` (views, rows, columns)."""
-    _add_views(views, scores, weights, out=(out.reshape(len(out), -1),))
+def view_histograms(views: Views, data: Labelled) -> Floats:
+    """Of all the events: (views, rows, columns)."""
+    out = np.empty((len(views.variables), views.n_rows, views.n_columns))
+    _fill_views(views, data, out=(out.reshape(len(out), -1),))
+    return out

@@ -16,6 +16,7 @@ from fastpem.em.expected_count import Rate
 from fastpem.events.samples import Sample, effective_weights
 from fastpem.events.sampling import EVEN_SHARE
 from fastpem.kernels.layout import ABSENT
+from fastpem.kernels.relabelling import chosen
 from fastpem.permutation.ceilings import (
     LIGHTEST,
     clipping_ceiling,
@@ -23,6 +24,7 @@ from fastpem.permutation.ceilings import (
     repeating_ceiling,
 )
 from fastpem.permutation.cell_resampling import resampled
+from fastpem.permutation.neighbours import pooling_order
 from fastpem.permutation.strata import Strata, beyond_a_gap, stratify
 
 # More simulated events than this would cost time and add little power.
@@ -93,16 +95,20 @@ class Pool:
         pull = self.rate.pull(self.n_observed + self.n_missing)
         return Labellings(self.is_data[None], np.array([pull]), self.n_missing)
 
+    def fair_rows(self, most: int) -> slice:
+        """Evenly spaced ones, since neighbours may follow one another."""
+        return slice(None, None, math.ceil(len(self.is_data) / most))
+
     def toy(self, rng: np.random.Generator) -> Labellings:
         """As many events as there are data, drawn as nature would without a signal."""
         if len(self.partition) == 1:
             return Labellings(
-                _chosen(self.n_data, len(self.is_data), rng)[None], self.rate_pull(rng)
+                chosen(self.n_data, len(self.is_data), rng)[None], self.rate_pull(rng)
             )
         labels = np.zeros(len(self.is_data), dtype=bool)
         for members, count in zip(self._members, self._data_counts(rng), strict=True):
             if count:
-                labels[members] = _chosen(count, len(members), rng)
+                labels[members] = chosen(count, len(members), rng)
         return Labellings(labels[None], self.rate_pull(rng))
 
     def moved(self, toy: Labellings, share: float, rng: np.random.Generator) -> Labellings:
@@ -192,21 +198,6 @@ class Pool:
         return last, np.exp(log_probabilities - log_probabilities.max())
 
 
-def _chosen(count: int, size: int, rng: np.random.Generator) -> Flags:
-    """Any `count` of `size` events, all equally likely.
-
-    Coin tosses are much faster than a choice, so those come first, and the choice only mends them.
-    """
-    chance = 256 * count // size
-    flags = (
-        np.frombuffer(rng.bytes(size), np.uint8) < chance if chance > 8 else np.zeros(size, bool)
-    )
-    surplus = np.count_nonzero(flags) - count
-    rows = np.flatnonzero(flags == (surplus > 0)) if chance > 8 else size
-    flags[rng.choice(rows, abs(surplus), replace=False, shuffle=False)] = surplus < 0
-    return flags
-
-
 def drifted(old: Floats, new: Floats, share: float) -> Floats:
     """Normal draws, of whose variance a `share` is new."""
     return math.sqrt(1 - share) * old + math.sqrt(share) * new
@@ -237,10 +228,11 @@ def pool_events(simulation: Sample, data: Floats, rate: Rate, rng: np.random.Gen
     as_data = np.minimum(-weights / data_weights[simulated], 1)
     from_simulation = _thinned(np.maximum(weights / simulated_weights[simulated], as_data), rng)
     from_data = _thinned(1 / data_weights[observed], rng)
-    order = rng.permutation(len(from_simulation) + len(from_data))
-    values = np.vstack([simulation.values[from_simulation], data[from_data]])[order]
+    values = np.vstack([simulation.values.take(from_simulation, axis=0), data[from_data]])
+    order = pooling_order(values, rng)
+    values = values.take(order, axis=0)
     labels = np.append(weights[from_simulation] < 0, np.ones(len(from_data), dtype=bool))[order]
-    strata = np.append(simulated[from_simulation], observed[from_data])[order]
+    strata = np.append(simulated[from_simulation], observed[from_data]).astype(np.uint16)[order]
     n_simulated = np.count_nonzero(~labels)
     if n_simulated < _FEWEST_SIMULATED or not labels.any():
         raise ValueError(

@@ -8,19 +8,20 @@ import numpy as np
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.em.expected_count import UNKNOWN_RATE
 from fastpem.events.samples import Sample
+from fastpem.permutation.neighbours import pooling_order
 from fastpem.permutation.pool import Labellings, Pool
 from fastpem.permutation.strata import Strata
 
 
 @dataclass(frozen=True, eq=False)
 class FamilyPool(Pool):
-    families: Integers = field(kw_only=True)  # (members, families): rows of the pool
+    families: Integers = field(kw_only=True)  # (members, families): rows of the pool, in random order
 
     @classmethod
     def of(cls, data: Sample, copies: Floats, rng: np.random.Generator) -> FamilyPool:
-        """`copies` are (copies, events, p). Like any pool, this one is in random order."""
+        """`copies` are (copies, events, p)."""
         members = np.vstack([data.values, *copies])
-        order, n_data = rng.permutation(len(members)), len(data.values)
+        order, n_data = pooling_order(members, rng), len(data.values)
         return cls(
             replace(data, values=members[order]),
             order < n_data,
@@ -31,7 +32,7 @@ class FamilyPool(Pool):
             n_data,
             0.0,
             UNKNOWN_RATE,
-            families=order.argsort().reshape(-1, n_data),
+            families=rng.permuted(order.argsort().reshape(-1, n_data), axis=0),
         )
 
     @cached_property
@@ -39,7 +40,7 @@ class FamilyPool(Pool):
         """One member of each family, or a mixture would take their shared x for clusters."""
         if len(self.events.variables) == 1:
             return self.events
-        return replace(self.events, values=self.events.values[self.families.min(axis=0)])
+        return replace(self.events, values=self.events.values[np.sort(self.families[0])])
 
     def with_families(
         self, labels: Flags, added: Floats, copies: Floats, rng: np.random.Generator
@@ -54,7 +55,7 @@ class FamilyPool(Pool):
             is_data=np.append(labels, order < len(added)),
             strata=np.zeros(len(labels) + len(members), dtype=np.intp),
             n_observed=self.n_observed + len(added),
-            families=np.hstack([self.families, rows]),
+            families=np.hstack([self.families, rng.permuted(rows, axis=0)]),
         )
 
     def toy(self, rng: np.random.Generator) -> Labellings:

@@ -22,7 +22,7 @@ from fastpem.model.penalty import Penalty
 from fastpem.model.structure import Structure
 from fastpem.signal.interval import profile_interval, share_interval, with_simulation_noise
 from fastpem.signal.record import Estimate
-from fastpem.signal.tail import TailFit
+from fastpem.signal.tail import TailFit, binned_around
 
 _NARROWEST = 1e-4
 
@@ -66,8 +66,10 @@ class FrozenFit:
 
     def with_tail(self) -> FrozenFit:
         """The same lone component, with an exponential tail."""
-        tail = TailFit.of(_likelihood(self.events, self.rate), self.solution.parameters)
-        peak = np.array([tail.log_likelihood])
+        gaussian, exact = self.solution.parameters, _likelihood(self.events, self.rate)
+        binned = replace(exact, shapes=OneSample(binned_around(gaussian, self.events)))
+        tail = TailFit.of(binned, gaussian)
+        peak = exact.value(tail.parameters, np.zeros(1, dtype=np.intp))
         solution = self.solution._replace(
             parameters=tail.parameters, log_likelihood=peak, objective=peak
         )

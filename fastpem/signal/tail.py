@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 
 from fastpem.arrays import Floats
 from fastpem.em.likelihood import Likelihood
-from fastpem.kernels.layout import Parameters
+from fastpem.kernels.layout import Events, Parameters
 
 _ENDS = np.array([0, 0.15, 0.35, 0.6, 0.95, 1.4, 2, 2.8, 4, 6])  # A Gaussian for each stretch of u.
 _SHARES = -np.diff(np.exp(-_ENDS)) / -np.expm1(-_ENDS[-1])
@@ -21,6 +21,25 @@ _PLACES = np.diff((1 + _ENDS) * np.exp(-_ENDS)) / np.diff(np.exp(-_ENDS))
 _VARIANCES = (0.5 * np.diff(_ENDS)) ** 2  # Neighbours overlap enough to leave no ripple.
 _LEAST_NOISE = 1 / 6  # Over the width of the plain Gaussian.
 _STEP = 1e-5
+_MOST_UNBINNED = 2**15
+_FINEST_CELL, _EVEN_REACH = 1 / 12, 2.0  # In the Gaussian's widths. Further out, cells grow.
+
+
+def binned_around(gaussian: Parameters, events: Events) -> Events:
+    """Many events as the weighted means of cells, which are much finer than any tail."""
+    if len(events.values) <= _MOST_UNBINNED:
+        return events
+    values, root = events.standardised(slice(None)), np.linalg.cholesky(gaussian.covariances[0, 0])
+    pulls = (values - gaussian.means[0, 0]) @ np.linalg.inv(root).T
+    cells = np.floor(np.arcsinh(pulls / _EVEN_REACH) * _EVEN_REACH / _FINEST_CELL).astype(np.intp)
+    cells -= cells.min(axis=0)
+    flat = np.ravel_multi_index(cells.T, cells.max(axis=0) + 1)
+    counts = np.bincount(flat).astype(float)
+    *means, log_background = (
+        np.bincount(flat, own)[counts > 0] / counts[counts > 0]
+        for own in (*values.T, events.log_background)
+    )
+    return Events.plain(np.column_stack(means), counts[counts > 0], log_background)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,23 +1,28 @@
 """Cells along each variable, and functions of events that are tables over those cells."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from fastpem.arrays import Floats, Integers
+from fastpem.arrays import Flags, Floats, Integers
+from fastpem.kernels.layout import ABSENT
 from fastpem.kernels.lookup import count_up_to
+from fastpem.kernels.relabelling import flagged_rows
 from fastpem.permutation.pool import Pool
+from fastpem.systematics.tallies import N_CELLS, Tally, histograms, tally
 
-N_CELLS = 256
 REACH = 4.0  # The cells are even in the normal score, out to this one.
 
 _LEVELS = ndtr(np.linspace(-REACH, REACH, N_CELLS + 1)[1:-1])
 _MOST_SORTED = 2**17
 
 
-class Grid(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Grid:
     """A pool in cells. It does not depend on the labels."""
 
     edges: Floats  # (p, cells + 1)
@@ -29,21 +34,33 @@ class Grid(NamedTuple):
     @classmethod
     def of(cls, pool: Pool) -> Grid:
         values, chances = pool.events.values, pool.chances
-        # The pool is in random order, so its first events are a fair sample.
-        edges = np.array([_edges(x, chances[:_MOST_SORTED]) for x in values[:_MOST_SORTED].T])
+        some = pool.fair_rows(_MOST_SORTED)
+        edges = np.array([_edges(x, chances[some]) for x in values[some].T])
         cells = cells_of(edges, values)
-        masses = histograms(cells, chances / chances.sum())
+        masses = histograms(cells, chances) / chances.sum()
         scores = ndtri((masses.cumsum(axis=1) - masses / 2).clip(ndtr(-REACH), ndtr(REACH)))
         return cls(edges, cells, chances, masses, scores)
 
-    @property
+    @cached_property
     def pairs(self) -> Integers:
         return np.column_stack(np.triu_indices(len(self.cells), 1))
 
-    def scores_of(self, cells: Integers) -> np.ndarray:
-        """In single precision: (p, events)."""
-        tables = self.scores.astype(np.float32)
-        return np.array([table.take(own) for table, own in zip(tables, cells, strict=True)])
+    @cached_property
+    def means(self) -> Tally:
+        """Of the number of data, when the labels are random."""
+        return self.tally(self.chances)
+
+    @cached_property
+    def variances(self) -> Tally:
+        return self.tally(self.chances * (1 - self.chances))
+
+    def tally(self, weights: Floats) -> Tally:
+        """Of all pooled events."""
+        return tally(self.cells, weights, self.scores, self.pairs)
+
+    def tally_of(self, labels: Flags) -> Tally:
+        """Of one labelling's data."""
+        return tally(self.cells.take(flagged_rows(labels), axis=1), ABSENT, self.scores, self.pairs)
 
 
 def _edges(values: Floats, weights: Floats) -> Floats:
@@ -63,10 +80,6 @@ def cells_of(edges: Floats, values: Floats) -> Integers:
     for row, own, column in zip(cells, edges, values.T, strict=True):
         row[:] = count_up_to(own[1:-1], column)
     return cells
-
-
-def histograms(cells: Integers, weights: Floats | None) -> Floats:
-    return np.array([np.bincount(row, weights, N_CELLS) for row in cells])
 
 
 class Surface(NamedTuple):

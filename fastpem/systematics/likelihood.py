@@ -16,6 +16,7 @@ from scipy.special import expit
 from fastpem.arrays import Floats, Integers
 from fastpem.permutation.pool import Pool
 from fastpem.systematics.cells import Grid, Surface
+from fastpem.systematics.tallies import Tally
 from fastpem.systematics.terms import BLEND, DIP, PEAK, VARIATION, Group, evidence, price
 
 _MOST_STEPS = 30
@@ -50,6 +51,10 @@ class LabelFit:
     @cached_property
     def chances(self) -> Floats:
         return expit(self.log_odds)
+
+    @cached_property
+    def residuals(self) -> Tally:
+        return self.grid.tally(self.pool.is_data - self.chances)
 
     @cached_property
     def covariance(self) -> Floats:

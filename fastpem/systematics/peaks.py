@@ -39,7 +39,7 @@ def strongest_spots(fit: LabelFit, banks: list[Bank]) -> tuple[list[Spot], list[
     """For each view that the banks share, its strongest peak, and its strongest dip."""
     peaks, dips = list[list[Spot]](), list[list[Spot]]()
     for bank in banks:
-        scores = bank.sums(fit.pool.is_data - fit.chances)
+        scores = bank.sums(fit.residuals)
         pulls = (scores / np.sqrt(bank.variances + 1)).reshape(len(scores), -1)
         for kind, found, sign in ((PEAK, peaks, 1), (DIP, dips, -1)):
             places = np.unravel_index((sign * pulls).argmax(axis=1), scores.shape[1:])

@@ -10,8 +10,9 @@ from scipy.special import ndtr
 
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.compiler.lanes import LANES
-from fastpem.kernels.templates import Factors, Views, add_to_histograms
+from fastpem.kernels.templates import Factors, Views, view_histograms
 from fastpem.systematics.cells import N_CELLS, REACH, Grid
+from fastpem.systematics.tallies import Tally
 
 _LINE_WIDTHS = (0.04, 0.08, 0.16, 0.32)  # All lengths here are in normal scores.
 _PLANE_BINS = (64, 32, 16)  # A blob is as wide as a bin.
@@ -21,7 +22,6 @@ _MOST_DIRECTIONS, _MOST_RIDGE_VIEWS, _EVENTS_PER_VIEW = 8, 60, 32
 _TAIL_STARTS = np.array([1.0, 1.5, 2.0, 2.4, 2.8, 3.1, 3.4])
 _TAIL_SOFTNESS = 0.15
 _NEGLIGIBLE = 0.01
-_EVENTS_AT_ONCE = 2**17
 
 
 class Profile(NamedTuple):
@@ -95,15 +95,16 @@ class Bank:
     @cached_property
     def variances(self) -> Floats:
         """Of the sum over the data under each template, when the labels are random."""
-        return self.sums(self.grid.chances * (1 - self.grid.chances), power=2)
+        return self.sums(self.grid.variances, power=2)
 
-    def sums(self, weights: Floats, power: int = 1) -> Floats:
-        """Over the pool, of weights times a power of each template: (views, rows, columns)."""
-        histograms = np.zeros((len(self.variables), *self.n_bins))
-        for start in range(0, len(weights), _EVENTS_AT_ONCE):
-            some = slice(start, start + _EVENTS_AT_ONCE)
-            scores = self.grid.scores_of(self.grid.cells[:, some])
-            add_to_histograms(self.views, scores, weights[some], histograms)
+    def views_of(self, events: Tally) -> Views:
+        rows = self.variables if self.is_line else events.rows_of(self.variables)
+        return self.views._replace(variables=rows)
+
+    def sums(self, events: Tally, power: int = 1) -> Floats:
+        """Of weights times a power of each template: (views, rows, columns)."""
+        data = events.in_lines if self.is_line else events.in_planes
+        histograms = view_histograms(self.views_of(events), data)
         rows, columns = (factors.tables**power for factors in self.factors)
         return rows.T @ (histograms @ columns)
 
@@ -119,10 +120,12 @@ class Bank:
     def shape(self, template: Template) -> Floats:
         """Its value at each pooled event."""
         own = self.variables[template.view]
-        scores = np.take_along_axis(self.grid.scores[own], self.grid.cells[own], axis=1)
-        across, along = _rotations(self.angles)[template.view] @ scores
+        first, second = self.grid.scores[own]
+        plane = np.meshgrid(first, second, indexing="ij") if own[0] != own[1] else (first, second)
+        across, along = _rotations(self.angles)[template.view] @ np.reshape(plane, (2, -1))
         rows, columns = self.profiles
-        return (rows.only(template.row).at(across) * columns.only(template.column).at(along))[:, 0]
+        table = rows.only(template.row).at(across) * columns.only(template.column).at(along)
+        return table.reshape(plane[0].shape)[*self.grid.cells[own[: plane[0].ndim]]]
 
 
 def _rotations(angles: Floats) -> Floats:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastpem.arrays import Floats, Integers
-from fastpem.systematics.cells import N_CELLS, REACH, Grid, Surface, histograms
+from fastpem.arrays import Floats
+from fastpem.systematics.cells import N_CELLS, REACH, Grid, Surface
+from fastpem.systematics.tallies import Tally
 from fastpem.systematics.templates import blobs, lines
 
 
@@ -27,7 +28,6 @@ SMOOTH_KINDS = (TREND, WAVE, RIPPLE, CORRELATION, TWIST)
 _PRIOR_WIDTHS = 0.5 ** np.arange(8)  # These are tried, as fractions of the widest.
 _WAVE_WIDTH, _RIPPLE_WIDTH = 1.0, 0.5  # In normal scores.
 _MODE_SIZES = np.array([1.0, 0.6, 0.35])
-_EVENTS_AT_ONCE = 2**14
 
 type Key = tuple[str, tuple[int, ...]]
 
@@ -89,22 +89,13 @@ class Candidates:
         self.modes = _modes(grid)
         self.peaks, self.blobs = lines(grid, "peak"), blobs(grid)
 
-    def sums(self, cells: Integers, weights: Floats | None, power: int = 1) -> Sums:
-        """Over events in these `cells`. The modes are raised to the `power`."""
-        tables = (self.modes**power).astype(np.float32).swapaxes(1, 2).copy()
-        products = np.zeros((3 * self.p, 3 * self.p))
-        for start in range(0, cells.shape[1] * (self.p > 1), _EVENTS_AT_ONCE):
-            some = slice(start, start + _EVENTS_AT_ONCE)
-            modes = np.hstack([t.take(c[some], axis=0) for t, c in zip(tables, cells, strict=True)])
-            scaled = modes if weights is None else modes * weights[some, None].astype(np.float32)
-            products += scaled.T @ modes
-        first, second = self.pairs.T
-        pairs = products.reshape(self.p, 3, self.p, 3)[first, :, second].reshape(-1, 9)
-        return Sums(histograms(cells, weights), pairs)
+    def sums(self, events: Tally, power: int = 1) -> Sums:
+        """The modes are raised to the `power`."""
+        return Sums(events.lines, events.products(self.modes**power).reshape(-1, 9))
 
-    def information(self, variances: Floats) -> dict[Kind, Floats]:
+    def information(self, variances: Tally) -> dict[Kind, Floats]:
         """By kind, (groups, terms), for labels of these `variances`."""
-        cells, pairs = self.sums(self.grid.cells, variances, power=2)
+        cells, pairs = self.sums(variances, power=2)
         found = {kind: _summed(tables**2, cells) for kind, tables in self._tables.items()}
         return found | {CORRELATION: pairs[:, :1], TWIST: pairs}
 

@@ -9,16 +9,18 @@ from scipy.stats import binom
 from fastpem.kernels.bumps.cuts import add_cuts
 from fastpem.kernels.bumps.deviance import BumpInputs, fit_deviances
 from fastpem.kernels.bumps.scan import Grid, best_boxes
-from fastpem.kernels.bumps.windows import WindowEvents, gather_windows, window_sizes
+from fastpem.kernels.bumps.windows import CellIndex, WindowEvents, gather_windows, window_sizes
 
 
-@pytest.mark.parametrize("n", [11, 64, 4096, 5003])
-def test_windows_hold_their_events_with_the_data_first(rng, n):
+@pytest.mark.parametrize("n", [11, 64, 4096, 9003])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_windows_hold_their_events_with_the_data_first(rng, n, is_sorted):
     cells, scores = rng.integers(4096, size=(3, n), dtype=np.uint16), rng.normal(size=(n, 3))
+    cells = cells[:, np.lexsort(cells // 512)] if is_sorted else cells
     labels = rng.random((2, n)) < 0.3
     splits, variables = np.array([1, 0, 1]), np.array([[0, 2], [1, 0], [1, 2]])
     limits = np.array([[[0, 4095], [100, 900]], [[7, 7], [0, 0]], [[2000, 4095], [0, 3000]]])
-    boxes = cells, variables, limits
+    boxes = CellIndex.of(cells), variables, limits
     windows = gather_windows(*boxes, window_sizes(*boxes), scores, labels, splits)
     for index, (first, middle, end) in enumerate(windows.bounds):
         chosen, is_data = cells[variables[index]].T, labels[splits[index]]
@@ -70,7 +72,7 @@ def test_cuts_close_in_on_a_corner(rng):
     spans = np.array([[0, 1], [0, 2], [1, 3], [2, 4], [3, 4]])
     seed = (np.zeros(1, int), np.array([[0, 1]]), np.array([[[1, 1], [0, 3]]]))
     classes = cells.T.astype(np.uint8)
-    cuts = add_cuts(cells, classes, spans, np.full(n, 0.5), labels[None], *seed, 2)
+    cuts = add_cuts(CellIndex.of(cells), classes, spans, np.full(n, 0.5), labels[None], *seed, 2)
     assert_array_equal(cuts.choices[0], [[4, 0], [2, 3]])
     assert cuts.excesses[0, 1] == pytest.approx(labels[corner].sum() - corner.sum() / 2)
 

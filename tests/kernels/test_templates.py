@@ -7,8 +7,8 @@ from fastpem.kernels.templates import (
     Departures,
     Labelled,
     Views,
-    add_to_histograms,
     log_bayes_factors,
+    view_histograms,
 )
 from fastpem.systematics.templates import Profile
 
@@ -31,9 +31,8 @@ def naive_histograms(views, scores, weights=None):
 @pytest.mark.parametrize("n_events", [1, 512, 1300])
 def test_histograms(views, n_events, rng):
     scores, weights = rng.normal(0, 2, (3, n_events)).astype(np.float32), rng.normal(size=n_events)
-    found = np.ones((3, N_ROWS, N_COLUMNS))
-    add_to_histograms(views, scores, weights, found)
-    assert_allclose(found - 1, naive_histograms(views, scores, weights), atol=1e-12)
+    found = view_histograms(views, Labelled.of(scores, weights[None]))
+    assert_allclose(found, naive_histograms(views, scores, weights), atol=1e-12)
 
 
 @pytest.mark.parametrize("n_signs", [1, 2])
@@ -43,7 +42,8 @@ def test_bayes_factors(views, n_signs, rng):
     shape = (3, rows.tables.shape[1], n_signs, columns.tables.shape[1])
     departures = Departures(rng.normal(0, 0.3, shape), rng.normal(size=shape), 0.1)
     data = [rng.normal(size=(3, n)).astype(np.float32) for n in (700, 0, 30)]
-    found = log_bayes_factors(views, Labelled.from_events(data), rows, columns, departures)
+    joined = Labelled.join([Labelled.of(scores, np.empty((1, 0))) for scores in data])
+    found = log_bayes_factors(views, joined, rows, columns, departures)
     for scores, (one, many) in zip(data, found.swapaxes(1, 2), strict=True):
         sums = rows.tables.T @ naive_histograms(views, scores) @ columns.tables
         ratios = np.exp(departures.slopes * sums[:, :, None] - departures.offsets).mean(axis=2)

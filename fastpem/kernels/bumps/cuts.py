@@ -10,7 +10,7 @@ import numpy as np
 from numba import get_thread_id, prange
 
 from fastpem.arrays import Flags, Floats, Integers
-from fastpem.kernels.bumps.windows import Boxes, list_members, scratch_for_members
+from fastpem.kernels.bumps.windows import Boxes, CellIndex, list_members, scratch_for_members
 from fastpem.kernels.compiler.jit import helper
 from fastpem.kernels.compiler.lanes import fma, load_four, store
 from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
@@ -130,7 +130,7 @@ def _cut(n_threads: int, seeds: Boxes, pool: _Pool, out: Cuts) -> None:
 
 
 def add_cuts(
-    cells: Integers,
+    cells: CellIndex,
     classes: Integers,
     spans: Integers,
     chances: Floats,
@@ -148,5 +148,5 @@ def add_cuts(
     shape = (len(labelling), depth)
     cuts = Cuts(np.full(shape, -np.inf), np.zeros(shape), np.zeros((*shape, 2), dtype=np.int64))
     pool = _Pool(classes, spans, chances, labels, labelling)
-    _cut(Boxes(cells, variables, limits), pool, out=(cuts,))
+    _cut(Boxes(*cells, variables, limits), pool, out=(cuts,))
     return cuts

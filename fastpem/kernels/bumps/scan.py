@@ -9,6 +9,7 @@ from numba import prange
 
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.bumps.deviance import combined_deviance
+from fastpem.kernels.compiler.bits import WORD, list_flagged
 from fastpem.kernels.compiler.jit import allocating, helper
 from fastpem.kernels.compiler.threads import ParallelKernel, check_finished, threads_for
 from fastpem.kernels.compiler.tuning import optimise_for_size
@@ -143,10 +144,8 @@ def _scan_labelling(
     grid: Grid, is_data: Flags, scale: float, narrowness_cost: float, best: Floats
 ) -> None:
     optimise_for_size()
-    data_rows, n_data = np.empty(len(is_data) + 1, dtype=np.int64), 0
-    for event in range(len(is_data)):
-        data_rows[n_data] = event
-        n_data += is_data[event]
+    data_rows = np.empty(len(is_data) + WORD, dtype=np.uintp)
+    n_data = list_flagged(is_data, data_rows)
     data_cells = np.empty((len(grid.cells), n_data), dtype=grid.cells.dtype)
     for variable in range(len(grid.cells)):
         for event in range(n_data):

@@ -6,18 +6,40 @@ import numpy as np
 from numba import get_thread_id, prange
 
 from fastpem.arrays import Flags, Floats, Integers
-from fastpem.kernels.compiler.bits import WORD, bits_within, count_ones, trailing_zeros
-from fastpem.kernels.compiler.jit import Kernel, allocating, helper
+from fastpem.kernels.compiler.bits import WORD, bits_within, count_ones, list_bits, trailing_zeros
+from fastpem.kernels.compiler.jit import Kernel, allocating, helper, inlined
 from fastpem.kernels.compiler.threads import ParallelKernel, signed, threads_for
 from fastpem.kernels.compiler.tuning import optimise_for_size
 
-_LISTED_AT_ONCE = 4
+_NO_CELL = 2**16 - 1
+
+
+class CellIndex(NamedTuple):
+    """The events' cells, and their range in each word of events.
+
+    Where neighbours share a word, a box skips most words. Rows are padded to whole words.
+    """
+
+    cells: Integers  # (p, events)
+    lowest: Integers  # (p, words)
+    highest: Integers
+
+    @classmethod
+    def of(cls, cells: Integers) -> CellIndex:
+        def padded(rows: Integers) -> Integers:
+            return np.pad(rows, ((0, 0), (0, -rows.shape[1] % WORD)), constant_values=_NO_CELL)
+
+        starts = np.arange(0, cells.shape[1], WORD)
+        ends = (end.reduceat(cells, starts, axis=1) for end in (np.minimum, np.maximum))
+        return cls(padded(cells), *map(padded, ends))
 
 
 class Boxes(NamedTuple):
-    """Ranges of cells in a few variables each."""
+    """Ranges of cells in a few variables each, after the fields of a `CellIndex`."""
 
-    cells: Integers  # (p, events): the cell of each event along each variable
+    cells: Integers
+    lowest: Integers
+    highest: Integers
     variables: Integers  # (boxes, d)
     limits: Integers  # (boxes, d, 2): the first and the last cell
 
@@ -32,52 +54,53 @@ class WindowEvents(NamedTuple):
 
 @allocating
 def scratch_for_members(n_threads: int | np.intp, boxes: Boxes) -> Integers:
-    """Each thread's row has a place for each event, and ends with a bit for each event."""
-    return np.empty((n_threads, (boxes.cells.shape[1] // WORD + 2) * (WORD + 1)), dtype=np.int64)
+    """Each thread's row has a place for each event, and ends with the marks of a word of words."""
+    return np.empty((n_threads, boxes.cells.shape[1] + 2 * WORD), dtype=np.int64)
 
 
-@helper
-def _mark_members(boxes: Boxes, box: int, scratch: Integers) -> int:
-    """Set the bits of the events that lie in a box. Returns the place of their first word."""
-    cells, variables, limits = boxes.cells, boxes.variables[box], boxes.limits[box]
-    n_full, n_left = cells.shape[1] // WORD, cells.shape[1] % WORD
-    marks = scratch[-n_full - 1 :]  # The last word is never full.
-    marks.fill(-1)
-    marks[n_full] = (1 << n_left) - 1
+@inlined
+def _mark_members(boxes: Boxes, box: int, first: int, marks: Integers) -> int:
+    """Which of a word of words, from the `first` on, reach into a box; and in `marks`, which of
+    their events lie in it."""
+    cells, lowest, highest = boxes.cells, boxes.lowest, boxes.highest
+    variables, limits = boxes.variables[box], boxes.limits[box]
+    reaching = -1
     for j in range(len(variables)):
-        row, low, high = cells[variables[j]], limits[j, 0], limits[j, 1]
-        for word in range(n_full):
-            marks[word] &= bits_within(row, word * WORD, low, high)
-        for bit in range(n_left):
-            if not low <= row[n_full * WORD + bit] <= high:
-                marks[n_full] &= ~(1 << bit)
-    return len(scratch) - len(marks)
+        reaching &= bits_within(lowest[variables[j]], first, 0, limits[j, 1])
+        reaching &= bits_within(highest[variables[j]], first, limits[j, 0], _NO_CELL)
+    for j in range(len(variables)):
+        row, low, high, words = cells[variables[j]], limits[j, 0], limits[j, 1], reaching
+        while words:
+            word = np.uintp(trailing_zeros(words))
+            inside = bits_within(row, (first + np.intp(word)) * WORD, low, high)
+            marks[word] = inside & marks[word] if j else inside
+            words &= words - 1
+    return reaching
 
 
 @helper
 def list_members(boxes: Boxes, box: int, scratch: Integers) -> int:
     """Begin `scratch` with the events that lie in a box, and return their number."""
-    marks, n_listed = scratch[_mark_members(boxes, box, scratch) :], 0
-    for word in range(len(marks)):
-        bits, place = marks[word], n_listed
-        n_listed += count_ones(bits)
-        while True:  # Writing too many costs less than a branch for each.
-            for ahead in range(_LISTED_AT_ONCE):
-                scratch[np.uintp(place + ahead)] = word * WORD + trailing_zeros(bits)
-                bits &= bits - 1
-            place += _LISTED_AT_ONCE
-            if not bits:
-                break
+    marks, n_listed = scratch[-WORD:], 0
+    for first in range(0, boxes.lowest.shape[1], WORD):
+        words = _mark_members(boxes, box, first, marks)
+        while words:
+            word = trailing_zeros(words)
+            n_listed = list_bits(marks[np.uintp(word)], (first + word) * WORD, scratch, n_listed)
+            words &= words - 1
     return n_listed
 
 
 @Kernel
 def _count_members(boxes: Boxes, sizes: Integers) -> None:
-    scratch = scratch_for_members(np.intp(1), boxes)[0]
+    marks = np.empty(WORD, dtype=np.int64)
     for box in range(len(sizes)):
-        marks, size = scratch[_mark_members(boxes, box, scratch) :], 0
-        for word in range(len(marks)):
-            size += count_ones(marks[word])
+        size = 0
+        for first in range(0, boxes.lowest.shape[1], WORD):
+            words = _mark_members(boxes, box, first, marks)
+            while words:
+                size += count_ones(marks[np.uintp(trailing_zeros(words))])
+                words &= words - 1
         sizes[box] = size
 
 
@@ -126,18 +149,18 @@ def _gather(
             _gather_window(boxes, box, scores, labels[labelling[box]], scratch[0], out)
 
 
-def window_sizes(cells: Integers, variables: Integers, limits: Integers) -> Integers:
-    """The number of events whose `cells` (p, events) lie within `limits` (windows, d, 2).
+def window_sizes(cells: CellIndex, variables: Integers, limits: Integers) -> Integers:
+    """The number of events whose `cells` lie within `limits` (windows, d, 2).
 
     Limits are inclusive and in order, and window w is in the `variables[w]`.
     """
     sizes = np.empty(len(variables), dtype=np.int64)
-    _count_members(Boxes(cells, variables, limits), out=(sizes,))
+    _count_members(Boxes(*cells, variables, limits), out=(sizes,))
     return sizes
 
 
 def gather_windows(
-    cells: Integers,
+    cells: CellIndex,
     variables: Integers,
     limits: Integers,
     sizes: Integers,
@@ -150,5 +173,5 @@ def gather_windows(
     bounds, n_places = np.column_stack([ends - sizes, ends - sizes, ends]), int(ends[-1])
     values = np.empty((n_places, variables.shape[1]))
     gathered = WindowEvents(bounds, np.empty(n_places, dtype=np.int64), values)
-    _gather(Boxes(cells, variables, limits), scores, labels, labelling, out=(gathered,))
+    _gather(Boxes(*cells, variables, limits), scores, labels, labelling, out=(gathered,))
     return gathered
