@@ -8,6 +8,7 @@ import numpy as np
 
 import fastpem
 from benchmarks.peers.peer import Run, best_of_several, write_job
+from benchmarks.studies.public_data import dimuons
 from benchmarks.suite.events import events_and_start
 from fastpem.model.forms import form_named
 
@@ -25,9 +26,10 @@ class Cell(NamedTuple):
     separation: float = 1.0
     extra: str = ""  # weighted or penalised: the peers have neither, and do the plain job
     n_passes: int = 10
+    is_real: bool = False  # The events are dimuons, and not drawn from a mixture.
 
     def __str__(self):
-        task = " ".join(filter(None, (self.extra, self.task)))
+        task = " ".join(filter(None, (self.extra, self.task, "of dimuons" * self.is_real)))
         return f"{task}, {self.form}, {self.n_events:,} × {self.p}, {self.n_components}"
 
 
@@ -45,6 +47,8 @@ def time_cell(cell, peers, folder, seed, patience):
     n_true = math.ceil(2 * cell.n_components / 3) if cell.task == "select" else cell.n_components
     shape = cell.n_events, cell.p
     events, start = events_and_start(*shape, n_true, cell.form, cell.separation, seed)
+    if cell.is_real:
+        events, start = _dimuons_and_start(cell, seed)
     if cell.task == "select":
         start = events_and_start(1, cell.p, cell.n_components, cell.form)[1]
     write_job(folder, events, start)
@@ -55,6 +59,14 @@ def time_cell(cell, peers, folder, seed, patience):
     return Timings(
         ours, {peer.name: _runs(cell, peer, ours, limit) for peer in peers if _can(peer, cell)}
     )
+
+
+def _dimuons_and_start(cell, seed):
+    """The start has drawn events as its means, and the variances of all."""
+    rng, k = np.random.default_rng(seed), cell.n_components
+    events = rng.permutation(dimuons())[: cell.n_events, : cell.p].copy()
+    covariances = [np.diag(events.var(axis=0))] * k
+    return events, fastpem.Mixture(np.full(k, 1 / k), events[:k], covariances)
 
 
 def counts_against_us(name, cell):

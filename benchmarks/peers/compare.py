@@ -21,6 +21,7 @@ PARTS = {
     "passes": (grid.passes, (25, 30)),
     "scoring": (grid.scoring, (25, 5)),
     "grid": (grid.grid, (5, 2)),
+    "real": (grid.real, (5, 2)),
     "selection": (grid.selection, (150, 0)),
 }
 

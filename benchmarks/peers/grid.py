@@ -17,6 +17,7 @@ _EDGES = [
     (10_000_000, 1, 2),
     (10_000_000, 4, 1),
 ]
+_REAL = [("full", 5_000, 5, 4), ("diag", 100_000, 6, 12), ("full", 300_000, 6, 8)]
 _MOST_WORK = 2e9  # Events × components × variables², so that the peers finish.
 _DRAWN = {
     ("passes", ""): 6,
@@ -44,6 +45,15 @@ def scoring(seed):
 
 def selection(seed):
     return [Cell("select", "full", n_events, 8, 12) for n_events in (10**5, 10**6)]
+
+
+def real(seed):
+    """Needs FASTPEM_DATA."""
+    return [
+        Cell(task, form, n_events, p, k, is_real=True)
+        for task in ("passes", "fit", "logpdf")
+        for form, n_events, p, k in _REAL
+    ]
 
 
 def grid(seed):

@@ -76,6 +76,19 @@ def real_searches(rng):
         yield f"dimuons, {n_simulated:,} + {n_observed:,} × {p}", time.perf_counter() - started
 
 
+def large_search(rng):
+    """As a shard, it runs all its toys. That takes a quarter of an hour with 0.4.0."""
+    search = partial(fastpem.search, first_toy=0, rng=0)
+    search(*fastpem.datasets.dijets(30_000, 3_000, 0, rng=rng)[:2], n_toys=10)
+    samples = fastpem.datasets.dijets(8 * 10**6, 10**6, 0, rng=rng)[:2]
+    started = time.perf_counter()
+    search(*samples, n_toys=1000)
+    yield "dijets, 8,000,000 + 1,000,000 × 4", time.perf_counter() - started
+
+
+LONG_JOBS = {"real": real_searches, "large": large_search}
+
+
 def best_time(call):
     times = []
     while sum(times) < SECONDS_EACH or len(times) < 2:
@@ -86,7 +99,8 @@ def best_time(call):
 
 
 def times_in(folder, options):
-    command = [sys.executable, __file__, "--seed", str(options.seed), *["--real"] * options.real]
+    command = [sys.executable, __file__, "--seed", str(options.seed)]
+    command += ["--long", options.long] if options.long else []
     environment = os.environ | {"PYTHONPATH": str(folder)}
     return json.loads(subprocess.check_output(command, env=environment))
 
@@ -95,10 +109,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", nargs="?", type=Path, help="the folder that holds its package")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--real", action="store_true", help="time searches of real events instead")
+    parser.add_argument("--long", choices=LONG_JOBS, help="time these long searches instead")
     options = parser.parse_args()
-    if options.other is None and options.real:
-        print(json.dumps(dict(real_searches(np.random.default_rng(options.seed)))))
+    if options.other is None and options.long:
+        print(json.dumps(dict(LONG_JOBS[options.long](np.random.default_rng(options.seed)))))
     elif options.other is None:
         drawn = jobs(np.random.default_rng(options.seed))
         print(json.dumps({name: best_time(call) for name, call in drawn}))
@@ -106,7 +120,7 @@ if __name__ == "__main__":
         folders = Path(__file__).parents[2], options.other.resolve()
         rounds = [
             [times_in(folder, options) for folder in folders]
-            for _ in range(1 if options.real else ROUNDS)
+            for _ in range(1 if options.long else ROUNDS)
         ]
         for name in rounds[0][0]:
             ours, theirs = (min(both[side][name] for both in rounds) for side in range(2))

@@ -15,7 +15,7 @@ from fastpem.counting.toys import significance
 from fastpem.permutation.pool import Pool
 
 SIGMAS = (3.5, 4.0)
-N_SHARDS = 20
+N_TOYS, N_SHARDS = 10**6, 20
 N_SIMULATED, N_OBSERVED = 1000, 200
 
 
@@ -58,13 +58,8 @@ def prepared(name):
     return prepared_tests(*PROBLEMS[problem](np.random.default_rng(18)))[bool(kind)]
 
 
-def n_toys(name):
-    """Toys in five variables take five times as long as in one."""
-    return 400_000 if name == "five" else 10**6
-
-
 def plain_toys(name, shard):
-    run, size = ToyRun(prepared(name), np.random.SeedSequence(0)), n_toys(name) // N_SHARDS
+    run, size = ToyRun(prepared(name), np.random.SeedSequence(0)), N_TOYS // N_SHARDS
     started = time.perf_counter()
     toys = run.run(range(shard * size, (shard + 1) * size), None, None, False).statistics
     return toys, (time.perf_counter() - started) / size

@@ -18,11 +18,11 @@ from fastpem.permutation.pool import Labellings
 from fastpem.progress import OnPass
 
 N_CHAINS, CHAIN_LENGTH = 40, 8
-TOYS_PER_RUN = 250  # The toy of each such multiple brings a run with it.
+TOYS_PER_RUN = 175  # The toy of each such multiple brings a run with it.
 
 _RESOLUTION = 1 / 32  # A level's toys measure a share down to this.
 _ACCEPTANCE = 0.35
-_CARRY_OVER = 1.3  # The levels' errors add up to so much more than if they were independent.
+_CARRY_OVER = 1.5  # The levels' errors add up to so much more than if they were independent.
 
 
 class Estimate(NamedTuple):

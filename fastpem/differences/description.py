@@ -58,7 +58,7 @@ def _strongest_places(pool: Pool, bank: Bank, variables: Integers) -> tuple[Diff
     is_elsewhere = ~np.isin(bank.variables, variables).all(axis=1)
     residuals, found = pool.is_data - pool.chances, list[Difference]()
     while len(found) < _MOST_PLACES:
-        pulls = bank.sums(bank.grid.tally(residuals)) / np.sqrt(bank.variances + 0.5)
+        pulls = bank.sums(bank.grid.binned(residuals)) / np.sqrt(bank.variances + 0.5)
         pulls[is_elsewhere] = 0
         best = Template(*map(int, np.unravel_index(np.abs(pulls).argmax(), pulls.shape)))
         if abs(pulls[best]) < (_LEAST_PULL if found else 1e-6):

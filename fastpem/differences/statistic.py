@@ -15,8 +15,8 @@ from fastpem.arrays import Floats, Integers
 from fastpem.blas import serial_blas
 from fastpem.kernels.templates import Departures, Labelled, log_bayes_factors
 from fastpem.permutation.pool import Labellings, Pool
+from fastpem.systematics.binned import N_CELLS, Binned
 from fastpem.systematics.record import Aspect
-from fastpem.systematics.tallies import N_CELLS, Tally
 from fastpem.systematics.templates import Bank, lines, ridges, tails
 from fastpem.systematics.terms import (
     CORRELATION,
@@ -70,7 +70,7 @@ class DifferenceTest:
     @serial_blas()
     def __init__(self, pool: Pool, candidates: Candidates) -> None:
         grid = candidates.grid
-        thirds = grid.tally(grid.chances * (1 - grid.chances) * (1 - 2 * grid.chances))
+        thirds = grid.binned(grid.chances * (1 - grid.chances) * (1 - 2 * grid.chances))
         means, variances = grid.means, grid.variances
         self.pool, self.candidates = pool, candidates
         self._expected = candidates.sums(means)
@@ -92,22 +92,22 @@ class DifferenceTest:
     def __call__(self, labellings: Labellings) -> Floats:
         """The statistic of each labelling."""
         if len(labellings.labels) > 1 and self.pool.n_data > N_CELLS**2:
-            # Their tallies may be planes, which are large and cannot be joined to events.
+            # They may be binned in planes, which are large and cannot be joined to events.
             each = zip(labellings.labels[:, None], labellings.pulls[:, None], strict=True)
             return np.hstack([self(Labellings(*own, labellings.n_missing)) for own in each])
         return log_sum(np.transpose([log_sum(a.merits) for a in self.alternatives(labellings)]))
 
     @serial_blas()
     def alternatives(self, labellings: Labellings) -> list[Alternative]:
-        tallies = [*map(self.candidates.grid.tally_of, labellings.labels)]
-        each = map(self.candidates.sums, tallies)
+        samples = [*map(self.candidates.grid.binned_data, labellings.labels)]
+        each = map(self.candidates.sums, samples)
         observed = Sums(*map(np.array, zip(*each, strict=True)))
         residuals = Sums(*map(np.subtract, observed, self._expected, strict=True))
         return [
             *self._smooth(residuals),
             *self._in_all_variables(residuals),
             *self._total(labellings),
-            *self._under_templates(tallies),
+            *self._under_templates(samples),
         ]
 
     def _smooth(self, residuals: Sums) -> Iterator[Alternative]:
@@ -146,15 +146,15 @@ class DifferenceTest:
             merits = _averaged(scores, information, TREND.widest) - _TOTAL_PRICE
             yield Alternative(merits, np.empty((1, 0), dtype=np.intp), "total")
 
-    def _under_templates(self, tallies: list[Tally]) -> Iterator[Alternative]:
-        in_lines = Labelled.join([own.in_lines for own in tallies])
+    def _under_templates(self, samples: list[Binned]) -> Iterator[Alternative]:
+        in_lines = Labelled.join([own.in_lines for own in samples])
         has_pairs = len(self.candidates.pairs) > 0
-        in_planes = Labelled.join([own.in_planes for own in tallies]) if has_pairs else in_lines
+        in_planes = Labelled.join([own.in_planes for own in samples]) if has_pairs else in_lines
         for kind, bank, n_banks, departures in self._local:
             data = in_lines if bank.is_line else in_planes
-            logs = log_bayes_factors(bank.views_of(tallies[0]), data, *bank.factors, departures)
+            logs = log_bayes_factors(bank.views_of(samples[0]), data, *bank.factors, departures)
             variables = bank.variables[bank.angles == 0, : 1 if bank.is_line else 2]
-            one, many = np.moveaxis(2 * logs.reshape(len(tallies), len(variables), -1, 2), -1, 0)
+            one, many = np.moveaxis(2 * logs.reshape(len(samples), len(variables), -1, 2), -1, 0)
             for merits, price in (
                 (_log_mean(one), kind.price_of_one),
                 (many.sum(axis=-1) / _OVERLAP, kind.price_of_many),
@@ -164,7 +164,7 @@ class DifferenceTest:
                     yield Alternative(merits - price - choice, variables, bank)
 
 
-def _departures(kind: Local, bank: Bank, third_cumulants: Tally) -> Departures:
+def _departures(kind: Local, bank: Bank, third_cumulants: Binned) -> Departures:
     """Each multiplies the odds by exp(slope * template). Its offset is the log of the mean ratio.
 
     That mean is taken as for a Poisson count with the same three cumulants, which keeps a few
@@ -180,7 +180,7 @@ def _departures(kind: Local, bank: Bank, third_cumulants: Tally) -> Departures:
     return Departures(slopes, offsets, kind.share)
 
 
-def _mode_covariances(candidates: Candidates, variances: Tally) -> Floats:
+def _mode_covariances(candidates: Candidates, variances: Binned) -> Floats:
     """Of the scores for all variables' means, and for all their widths: (2, p, p)."""
     cells, pairs = candidates.sums(variances)
     first, second = candidates.pairs.T

@@ -42,6 +42,7 @@ class _Recipe(NamedTuple):
     variables: Sequence[Variable]
     weightings: list[Weighting]
     first_row: int
+    checked: bool
 
 
 class Chunks:
@@ -53,13 +54,14 @@ class Chunks:
         variables: Sequence[Variable],
         weightings: Sequence[Weighting] = (),
         executor: Any = None,
+        checked: bool = True,
     ) -> None:
         parts = table.parts([*variables, *_columns(weightings)])
         starts = np.cumsum([0, *(part.n_rows for part in parts)]).tolist()
         self.n_events: int = starts[-1]
         cuts = [_cut(weighting, starts, table.role) for weighting in weightings]
         self._recipes = [
-            _Recipe(part, variables, [cut[index] for cut in cuts], starts[index])
+            _Recipe(part, variables, [cut[index] for cut in cuts], starts[index], checked)
             for index, part in enumerate(parts)
             if part.n_rows
         ]
@@ -187,7 +189,7 @@ def _cut(weighting: Weighting, starts: list[int], role: str) -> list[Weighting]:
 
 
 def _load(recipe: _Recipe) -> Chunk:
-    part, variables, weightings, first_row = recipe
+    part, variables, weightings, first_row, checked = recipe
     if names := list(dict.fromkeys([*variables, *_columns(weightings)])):
         table = part.opened(names)
     weights = np.empty((len(weightings), part.n_rows))
@@ -196,7 +198,7 @@ def _load(recipe: _Recipe) -> Chunk:
         row[:] = (
             table.column(given) if is_column else as_numbers(np.asanyarray(given), what, first_row)
         )
-    values = table.matrix(variables) if variables else np.empty((part.n_rows, 0))
+    values = table.matrix(variables, checked) if variables else np.empty((part.n_rows, 0))
     return Chunk(values, weights, first_row)
 
 

@@ -143,8 +143,8 @@ class MemoryTable(Table):
         column, other = self.raw_column(name), np.atleast_1d(np.asarray(values))
         return np.array_equal(column[:8], other[:8]) and np.array_equal(column, other)
 
-    def matrix(self, names: Sequence[Variable]) -> Floats:
-        """A clean array is not copied."""
+    def matrix(self, names: Sequence[Variable], checked: bool = True) -> Floats:
+        """A clean array is not copied. Unless `checked`, numbers may be out of range."""
         columns = self._numeric_columns(names)
         if self._is_whole_array(names):
             values = np.require(self._array, np.float64, ["C", "A", "E"])
@@ -155,7 +155,7 @@ class MemoryTable(Table):
                 for n, x in zip(names, columns, strict=True)
             ]
             interleave(plain, list(values.T))
-        if not is_in_range(values):
+        if checked and not is_in_range(values):
             for name, column in zip(names, columns, strict=True):
                 self._checked(name, column)
         return values

@@ -86,7 +86,7 @@ def compare(question: Question) -> Comparison:
     model, rng = question.settings.signal_model, question.rng(BLIND_MODEL)
     bump_search = prepare_search(adjusted.pool, question.modelling, model, rng, question.progress)
     found = strongest_bumps(bump_search, adjusted.pool.observed)
-    bump = _as_terms(bump_search, found)
+    bump = _as_terms(bump_search, found, is_refitted=bool(adjusted.fit.groups))
     measurement = measure(adjusted, bump)
     signal = fitted_signal(question, bump_search, found, measurement)
     fit = adjusted.fit
@@ -133,7 +133,7 @@ def fitted_signal(
     return replace(signal, n_signal_interval=(max(middle - below, 0.0), middle + above))
 
 
-def _as_terms(search: BumpSearch, found: Findings) -> Bump | None:
+def _as_terms(search: BumpSearch, found: Findings, is_refitted: bool) -> Bump | None:
     """The strongest bump on the pooled events, with its amplitude, means and widths as terms."""
     if not found.best:
         return None
@@ -142,6 +142,9 @@ def _as_terms(search: BumpSearch, found: Findings) -> Bump | None:
     shape = bump.parameters._replace(proportions=np.ones((1, 1)))
     log_ratios = passes.log_density(events, shape) + logit(max(bump.fractions[0], 1e-12))
     log_ratios -= passes.log_density(events, search.blind_model.mixture.marginals(bump.variables))
+    log_odds = np.log(search.pool.odds) + log_ratios.clip(-700, 30)
+    if not is_refitted:
+        return Bump(log_odds, np.empty((len(log_odds), 0), dtype=np.float32), np.empty(0))
     shapes = np.ones((1 + 2 * bump.n_variables, len(log_ratios)), dtype=np.float32)
     pulls, squares = np.split(shapes[1:], 2)
     for row, scores, mean, width in zip(
@@ -150,4 +153,4 @@ def _as_terms(search: BumpSearch, found: Findings) -> Bump | None:
         row[:] = ((scores - mean) / width).clip(-6, 6)
     squares[:] = pulls**2 - 1
     widths = np.append(_AMPLITUDE_WIDTH, np.full(2 * bump.n_variables, _SHAPE_WIDTH))
-    return Bump(np.log(search.pool.odds) + log_ratios.clip(-700, 30), shapes.T, widths)
+    return Bump(log_odds, shapes.T, widths)

@@ -104,7 +104,8 @@ class Mixture:
 
     def logpdf(self, events: EventsLike) -> Floats:
         """The log-density of each event: (n,)."""
-        return self._for_each(self.log_density, events)
+        p = self.means.shape[1]
+        return for_each_event(self.log_density, events, self.variables, p, is_log_density=True)
 
     def responsibilities(self, events: EventsLike) -> Floats:
         """The probability that each event comes from each component: (n, K)."""

@@ -16,6 +16,7 @@ _FINEST = 5e-4  # In scores: the spacing of possible knots, and the narrowest ti
 _COARSEST = 0.25  # In scores: the spacing of the knots that are always there.
 _NOISE = 1.0  # A knot is added where the CDF strays by more than this times sqrt(events).
 _FLOAT32_ERROR = 2.0**-24
+_EVENTS_AT_ONCE = 2**16  # These stay in the cache.
 
 
 @dataclass(frozen=True)
@@ -185,8 +186,10 @@ class Transform:
 
     def forward(self, values: Floats, rng: np.random.Generator | None = None) -> Floats:
         scores = np.empty(values.shape)
-        for column, mapping in enumerate(self.maps):
-            scores[:, column] = mapping.forward(np.ascontiguousarray(values[:, column]), rng)
+        for start in range(0, len(values), _EVENTS_AT_ONCE):
+            some = slice(start, start + _EVENTS_AT_ONCE)
+            for column, mapping in enumerate(self.maps):
+                scores[some, column] = mapping.forward(values[some, column].copy(), rng)
         return scores
 
     def inverse(self, scores: Floats) -> Floats:

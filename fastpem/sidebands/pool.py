@@ -15,7 +15,8 @@ from fastpem.permutation.strata import Strata
 
 @dataclass(frozen=True, eq=False)
 class FamilyPool(Pool):
-    families: Integers = field(kw_only=True)  # (members, families): rows of the pool, in random order
+    # (members, families): rows of the pool. The members of a family are in random order.
+    families: Integers = field(kw_only=True)
 
     @classmethod
     def of(cls, data: Sample, copies: Floats, rng: np.random.Generator) -> FamilyPool:

@@ -13,7 +13,7 @@ from fastpem.kernels.layout import ABSENT
 from fastpem.kernels.lookup import count_up_to
 from fastpem.kernels.relabelling import flagged_rows
 from fastpem.permutation.pool import Pool
-from fastpem.systematics.tallies import N_CELLS, Tally, histograms, tally
+from fastpem.systematics.binned import N_CELLS, Binned, binned, histograms
 
 REACH = 4.0  # The cells are even in the normal score, out to this one.
 
@@ -46,21 +46,23 @@ class Grid:
         return np.column_stack(np.triu_indices(len(self.cells), 1))
 
     @cached_property
-    def means(self) -> Tally:
+    def means(self) -> Binned:
         """Of the number of data, when the labels are random."""
-        return self.tally(self.chances)
+        return self.binned(self.chances)
 
     @cached_property
-    def variances(self) -> Tally:
-        return self.tally(self.chances * (1 - self.chances))
+    def variances(self) -> Binned:
+        return self.binned(self.chances * (1 - self.chances))
 
-    def tally(self, weights: Floats) -> Tally:
+    def binned(self, weights: Floats) -> Binned:
         """Of all pooled events."""
-        return tally(self.cells, weights, self.scores, self.pairs)
+        return binned(self.cells, weights, self.scores, self.pairs)
 
-    def tally_of(self, labels: Flags) -> Tally:
+    def binned_data(self, labels: Flags) -> Binned:
         """Of one labelling's data."""
-        return tally(self.cells.take(flagged_rows(labels), axis=1), ABSENT, self.scores, self.pairs)
+        return binned(
+            self.cells.take(flagged_rows(labels), axis=1), ABSENT, self.scores, self.pairs
+        )
 
 
 def _edges(values: Floats, weights: Floats) -> Floats:

@@ -15,8 +15,8 @@ from scipy.special import expit
 
 from fastpem.arrays import Floats, Integers
 from fastpem.permutation.pool import Pool
+from fastpem.systematics.binned import Binned
 from fastpem.systematics.cells import Grid, Surface
-from fastpem.systematics.tallies import Tally
 from fastpem.systematics.terms import BLEND, DIP, PEAK, VARIATION, Group, evidence, price
 
 _MOST_STEPS = 30
@@ -53,8 +53,8 @@ class LabelFit:
         return expit(self.log_odds)
 
     @cached_property
-    def residuals(self) -> Tally:
-        return self.grid.tally(self.pool.is_data - self.chances)
+    def residuals(self) -> Binned:
+        return self.grid.binned(self.pool.is_data - self.chances)
 
     @cached_property
     def covariance(self) -> Floats:

@@ -108,7 +108,7 @@ def completed(fit: LabelFit, candidates: Candidates) -> LabelFit:
 
 def _screened(fit: LabelFit, candidates: Candidates) -> dict[Kind, Floats]:
     """The evidence for each smooth group, as if no other were added."""
-    information = candidates.information(fit.grid.tally(fit.chances * (1 - fit.chances)))
+    information = candidates.information(fit.grid.binned(fit.chances * (1 - fit.chances)))
     scores = candidates.scores(candidates.sums(fit.residuals))
     return {kind: evidence(own, information[kind], kind.widest)[0] for kind, own in scores.items()}
 

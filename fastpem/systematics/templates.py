@@ -11,8 +11,8 @@ from scipy.special import ndtr
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.compiler.lanes import LANES
 from fastpem.kernels.templates import Factors, Views, view_histograms
+from fastpem.systematics.binned import Binned
 from fastpem.systematics.cells import N_CELLS, REACH, Grid
-from fastpem.systematics.tallies import Tally
 
 _LINE_WIDTHS = (0.04, 0.08, 0.16, 0.32)  # All lengths here are in normal scores.
 _PLANE_BINS = (64, 32, 16)  # A blob is as wide as a bin.
@@ -97,11 +97,11 @@ class Bank:
         """Of the sum over the data under each template, when the labels are random."""
         return self.sums(self.grid.variances, power=2)
 
-    def views_of(self, events: Tally) -> Views:
+    def views_of(self, events: Binned) -> Views:
         rows = self.variables if self.is_line else events.rows_of(self.variables)
         return self.views._replace(variables=rows)
 
-    def sums(self, events: Tally, power: int = 1) -> Floats:
+    def sums(self, events: Binned, power: int = 1) -> Floats:
         """Of weights times a power of each template: (views, rows, columns)."""
         data = events.in_lines if self.is_line else events.in_planes
         histograms = view_histograms(self.views_of(events), data)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Floats
+from fastpem.systematics.binned import Binned
 from fastpem.systematics.cells import N_CELLS, REACH, Grid, Surface
-from fastpem.systematics.tallies import Tally
 from fastpem.systematics.templates import blobs, lines
 
 
@@ -89,11 +89,11 @@ class Candidates:
         self.modes = _modes(grid)
         self.peaks, self.blobs = lines(grid, "peak"), blobs(grid)
 
-    def sums(self, events: Tally, power: int = 1) -> Sums:
+    def sums(self, events: Binned, power: int = 1) -> Sums:
         """The modes are raised to the `power`."""
         return Sums(events.lines, events.products(self.modes**power).reshape(-1, 9))
 
-    def information(self, variances: Tally) -> dict[Kind, Floats]:
+    def information(self, variances: Binned) -> dict[Kind, Floats]:
         """By kind, (groups, terms), for labels of these `variances`."""
         cells, pairs = self.sums(variances, power=2)
         found = {kind: _summed(tables**2, cells) for kind, tables in self._tables.items()}

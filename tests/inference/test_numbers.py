@@ -140,8 +140,9 @@ def test_the_figure_of_the_toys_ends_with_the_extrapolation(samples):
 
 @pytest.mark.parametrize("has_tail", [False, True])
 def test_a_scan_shows_a_bound_beyond_its_toys(samples, has_tail, rng, monkeypatch):
-    if not has_tail:
-        monkeypatch.setattr(injection, "fit_tail", lambda *arguments: None)
+    # Whether the tail of real toys passes its test of fit is a matter of chance.
+    tail = injection.fit_tail(stats.gumbel_r.ppf((np.arange(1000) + 0.5) / 1000, 4, 2), np.inf)
+    monkeypatch.setattr(injection, "fit_tail", lambda *arguments: tail if has_tail else None)
     result, signal = search(*samples, n_toys=0, rng=0), rng.normal(2.5, 0.1, 2000)
     scan = injection_scan(result, samples[0], signal, [0, 80, 1000], n_experiments=4, rng=0)
     ceiling = 4.0 if has_tail else stats.norm.isf(1 / 1001)

@@ -50,8 +50,8 @@ def test_h1(rng, form, strength, anchors):
         return misfit + strength * norms.sum()
 
     optimum = targets.ravel()
-    for smoothing in (1e-1, 1e-2, 1e-3, 1e-4, 1e-5):
-        optimum = minimize(cost, optimum, (smoothing,), jac="3-point", tol=1e-10).x
+    for smoothing in (1e-1, 1e-2, 1e-3, 1e-4, 1e-5):  # Real differences would span the smoothing.
+        optimum = minimize(cost, optimum, (smoothing,), jac="cs", tol=1e-10).x
     assert cost(result.means.ravel()) <= cost(optimum) + 1e-9
     assert_allclose(result.means.ravel(), optimum, atol=2e-4)
 

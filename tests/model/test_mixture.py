@@ -97,3 +97,16 @@ def test_the_size_of_a_sample_is_a_whole_number_of_any_type():
     for size in (-1, 2.5, None):
         with pytest.raises(ValueError, match="`n_events` must be a whole number"):
             mixture.sample(size)
+
+
+@pytest.mark.parametrize("flaw", [np.nan, np.inf, -np.inf, 1e61, -1e300])
+@pytest.mark.parametrize("correlation", [0, 0.5])
+@pytest.mark.parametrize("row", [0, 517, 999])
+def test_logpdf_refuses_values_out_of_range(flaw, correlation, row, rng):
+    covariance = np.array([[1, correlation, 0], [correlation, 1, 0], [0, 0, 1]])
+    mixture = Mixture([0.5, 0.5], [[0, 0, 0], [1, 1, 0]], [covariance, covariance])
+    for column in range(3):
+        events = rng.normal(size=(1000, 3))
+        events[row, column] = flaw
+        with pytest.raises(ValueError, match=f"Column {column} of the events.* {row}"):
+            mixture.logpdf(events)

@@ -70,3 +70,13 @@ def test_words_follow_the_significance(n_reached, title, label, rng):
     lines = str(replace(result, toys=toys, toy_numbers=np.arange(1000))).splitlines()
     assert lines[0].startswith(title)
     assert any(line.startswith(f"  {label}  ") for line in lines)
+
+
+def test_a_tail_among_many_events_is_fitted_as_if_they_were_not_binned(rng, monkeypatch):
+    signal = rng.normal(0.5, 0.02, 3000) - rng.exponential(0.1, 3000)
+    samples = rng.normal(size=200_000), np.append(rng.normal(size=50_000), signal)
+    binned = fastpem.search(*samples, n_toys=0, rng=0).signal
+    monkeypatch.setattr("fastpem.signal.tail._MOST_UNBINNED", np.inf)
+    exact = fastpem.search(*samples, n_toys=0, rng=0).signal
+    assert binned.mixture.n_components == exact.mixture.n_components > 3
+    assert binned.n_signal_interval == pytest.approx(exact.n_signal_interval, rel=0.02)

@@ -21,17 +21,19 @@ def histograms(cells: Integers, weights: Floats) -> Floats:
     return pair_histograms(cells, lines, weights, (N_CELLS, 1))[..., 0]
 
 
-def tally(cells: Integers, weights: Floats, scores: Floats, pairs: Integers) -> Tally:
+def binned(cells: Integers, weights: Floats, scores: Floats, pairs: Integers) -> Binned:
     """Events with empty `weights` weigh 1. `scores` (p, cells) are those of the cells."""
     if cells.shape[1] <= 1.5 * N_CELLS**2 or not 0 < len(pairs) <= _MOST_PLANES:
-        return _OfEvents(histograms(cells, weights), scores.astype(np.float32), pairs, cells, weights)
+        return _OfEvents(
+            histograms(cells, weights), scores.astype(np.float32), pairs, cells, weights
+        )
     planes = pair_histograms(cells, pairs, weights, (N_CELLS, N_CELLS))
     lines = np.vstack([planes[0].sum(axis=1), planes[: len(cells) - 1].sum(axis=1)])
     return _OfPlanes(lines, scores.astype(np.float32), pairs, planes)
 
 
 @dataclass(frozen=True, eq=False)
-class Tally(ABC):
+class Binned(ABC):
     lines: Floats  # (p, cells): the histogram along each variable
     scores: np.ndarray
     pairs: Integers
@@ -55,7 +57,7 @@ class Tally(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class _OfEvents(Tally):
+class _OfEvents(Binned):
     cells: Integers
     weights: Floats
 
@@ -65,12 +67,12 @@ class _OfEvents(Tally):
         return Labelled.of(scores, self.weights[None])
 
     def products(self, tables: Floats) -> Floats:
-        (p, k, _), tables = tables.shape, tables.astype(np.float32).swapaxes(1, 2).copy()
+        (p, k, _), singles = tables.shape, tables.astype(np.float32).swapaxes(1, 2).copy()
         sums = np.zeros((p * k, p * k))
         for start in range(0, self.cells.shape[1] * (p > 1), _EVENTS_AT_ONCE):
             some = slice(start, start + _EVENTS_AT_ONCE)
             rows = np.hstack(
-                [t.take(c[some], axis=0) for t, c in zip(tables, self.cells, strict=True)]
+                [t.take(c[some], axis=0) for t, c in zip(singles, self.cells, strict=True)]
             )
             weights = self.weights[some, None].astype(np.float32)
             sums += (rows * weights if len(weights) else rows).T @ rows
@@ -79,7 +81,7 @@ class _OfEvents(Tally):
 
 
 @dataclass(frozen=True, eq=False)
-class _OfPlanes(Tally):
+class _OfPlanes(Binned):
     """Where events outnumber the cells of a plane, each such cell stands for its events."""
 
     planes: Floats  # (pairs, cells, cells)
