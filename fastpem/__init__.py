@@ -3,16 +3,19 @@
 from importlib import import_module
 from types import ModuleType
 
+import fastpem.report.limit_pages
 import fastpem.report.pages  # noqa: F401 (registers how results print)
 from fastpem import datasets
 from fastpem.background.fit import Background, fit_background
 from fastpem.events.files import read_events
-from fastpem.inference.injection import InjectionScan, injection_scan
-from fastpem.inference.limit import UpperLimit, upper_limit
 from fastpem.inference.result import SearchResult, merge
 from fastpem.inference.search import search
 from fastpem.inference.sidebands import search_sidebands
 from fastpem.inference.toy_plan import Interrupted
+from fastpem.interpretation.export import to_hist, to_pyhf
+from fastpem.interpretation.hypotheses import UpperLimit
+from fastpem.interpretation.injection import InjectionScan, injection_scan
+from fastpem.interpretation.limit import LimitScan, limit_scan, upper_limit
 from fastpem.mixture.fit import MixtureFit, fit_mixture
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty
@@ -28,6 +31,7 @@ __all__ = [
     "Background",
     "InjectionScan",
     "Interrupted",
+    "LimitScan",
     "Mixture",
     "MixtureFit",
     "Penalty",
@@ -43,12 +47,15 @@ __all__ = [
     "fit_mixture",
     "fit_signal",
     "injection_scan",
+    "limit_scan",
     "load",
     "merge",
     "read_events",
     "save",
     "search",
     "search_sidebands",
+    "to_hist",
+    "to_pyhf",
     "upper_limit",
 ]
 

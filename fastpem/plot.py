@@ -5,5 +5,18 @@ from fastpem.report.figures.distributions import distribution
 from fastpem.report.figures.flaws import correction
 from fastpem.report.figures.overview import summary
 from fastpem.report.figures.planes import pair, pairs
+from fastpem.report.figures.review import limits, local_p_values, pulls
 
-__all__ = ["correction", "distribution", "injection", "pair", "pairs", "path", "summary", "toys"]
+__all__ = [
+    "correction",
+    "distribution",
+    "injection",
+    "limits",
+    "local_p_values",
+    "pair",
+    "pairs",
+    "path",
+    "pulls",
+    "summary",
+    "toys",
+]

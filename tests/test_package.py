@@ -18,6 +18,7 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     "commands",
     "report",
+    "interpretation",
     "inference",
     "sidebands",
     "differences",

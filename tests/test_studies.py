@@ -38,7 +38,7 @@ def test_a_signal_of_the_nplm_benchmark():
 
 
 def test_coverage():
-    _, low, high, limits, _ = np.transpose([intervals.searched("tail", 1, s) for s in range(16)])
+    _, low, high, limits, *_ = np.transpose([intervals.searched("tail", 1, s) for s in range(16)])
     assert 7 <= np.sum((low <= 60) & (high >= 60)) <= 15
     assert np.sum(limits >= 60) >= 13
 

@@ -1,6 +1,6 @@
 """How often the 68% interval and the 95% upper limit cover the expected yield.
 
-Without a signal, the median limit should be the expected one.
+Without a signal, 68% of the limits should lie within the expected band of one sigma.
 """
 
 from functools import partial
@@ -47,20 +47,21 @@ def searched(name, share, seed):
     )
     result = fastpem.search(simulation, data, n_toys=0, rng=seed, **options)
     limit = fastpem.upper_limit(result, simulation, data, signal(rng, 2000), rng=seed, **options)
-    return result.signal.n_signal, *result.signal.n_signal_interval, limit.n_signal, limit.expected
+    band = limit.expected_band[1::2]
+    return result.signal.n_signal, *result.signal.n_signal_interval, limit.n_signal, *band
 
 
 if __name__ == "__main__":
     options = arguments(__doc__, 200, CASES)
     covers = ("interval covers", "limit covers", "of a fifth")
-    print_row("case", "yield", "mean estimate", *covers, "median limit on none", "expected")
+    print_row("case", "yield", "mean estimate", *covers, "in the band, of none")
     for name in options.names:
         truth = CASES[name][-1]
-        (estimates, low, high, limits, _), faint, none = (
+        (estimates, low, high, limits, *_), faint, none = (
             np.transpose(over_seeds(partial(searched, name, share), options.seeds))
             for share in (1, 0.2, 0)
         )
         covered = ((low <= truth) & (truth <= high), truth <= limits, truth / 5 <= faint[3])
-        shares = (f"{c.mean():.1%}" for c in covered)
-        medians = (f"{median:.1f}" for median in np.median(none[3:], axis=1))
-        print_row(name, truth, f"{estimates.mean():.1f}", *shares, *medians)
+        in_band = (none[4] <= none[3]) & (none[3] <= none[5])
+        shares = (f"{c.mean():.1%}" for c in (*covered, in_band))
+        print_row(name, truth, f"{estimates.mean():.1f}", *shares)

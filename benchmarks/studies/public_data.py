@@ -25,6 +25,11 @@ def four_leptons():
     return table[table["type"] == 0][[*masses, "weight"]], table[table["type"] == 2][masses]
 
 
+def higgs_bosons():
+    """The weighted simulation of the signal in `four_leptons`."""
+    return pd.read_csv(folder("atlas_zz4l") / "newData.csv").query("type == 1")
+
+
 @cache
 def z_bosons():
     """CMS Z -> ee: real collisions, so that a random split is a true null."""

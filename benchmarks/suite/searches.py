@@ -45,6 +45,23 @@ class Dijets:
         return self.background.logpdf(self.simulation).mean()
 
 
+class Limits:
+    def setup(self):
+        *samples, _ = fastpem.datasets.dijets(100_000, 10_000, 0, rng=0)
+        self.given = fastpem.search(*samples, n_toys=0, rng=0), *samples
+        self.signal = fastpem.datasets.dijets(2, 5_000, 5_000, rng=1)[1]
+        self.time_upper_limit()
+
+    def time_upper_limit(self):
+        fastpem.upper_limit(*self.given, self.signal, rng=0)
+
+    def time_limit_scan_of_20(self):
+        fastpem.limit_scan(*self.given, dict.fromkeys(range(20), self.signal), rng=0)
+
+    def time_to_hist(self):
+        fastpem.to_hist(*self.given, self.signal, rng=0)
+
+
 class FiveSigma:
     def setup(self):
         self.samples = fastpem.datasets.dijets(3_000, 500, 40, rng=0)[:2]

@@ -11,11 +11,12 @@ from fastpem.arrays import Flags, Floats, Integers, rows_of
 from fastpem.bumps.batches import Bumps, best_of_each
 from fastpem.bumps.confinement import Confinement
 from fastpem.kernels.bumps.cuts import add_cuts
-from fastpem.kernels.bumps.scan import Grid, best_boxes
+from fastpem.kernels.bumps.scan import DataCells, Grid, best_boxes
 from fastpem.kernels.bumps.windows import CellIndex
 from fastpem.kernels.em import passes
 from fastpem.kernels.layout import Events
 from fastpem.kernels.lookup import count_up_to
+from fastpem.kernels.relabelling import flagged_rows
 from fastpem.model.mixture import Mixture
 from fastpem.permutation.pool import Labellings
 
@@ -62,7 +63,6 @@ class _Slice(NamedTuple):
     """The events in a window of the resonant variable."""
 
     span: Integers  # Its first and its end fine cell.
-    rows: Integers
     grid: Grid
 
 
@@ -114,14 +114,16 @@ class BoxScan:
         """
         labels, n_data = labellings.labels, labellings.n_data
         scales = scales * n_data / self._expected_total
-        singles = self._scan(self._grids[1], 1, labels, scales, _N_STARTS[0])
+        each = [self.index.cells.take(flagged_rows(own), axis=1) for own in labels]
+        data = DataCells.join(each)
+        singles = self._scan(self._grids[1], 1, data, scales, _N_STARTS[0])
         found = [singles]
         if 2 in self._grids:
-            pairs = self._scan(self._grids[2], 2, labels, scales, max(_N_STARTS[1], self._n_seeds))
+            pairs = self._scan(self._grids[2], 2, data, scales, max(_N_STARTS[1], self._n_seeds))
             found += [pairs, *self._with_cuts(pairs, labels)]
         best = [self._worth_fitting(boxes, n) for boxes, n in zip(found, _N_STARTS, strict=False)]
         if self._slices:
-            sliced = zip(*self._in_slices(labels, scales), strict=True)
+            sliced = zip(*self._in_slices(each, scales), strict=True)
             triples = _Boxes(*map(np.concatenate, sliced))
             best += [
                 boxes.best(_N_SLICED) for boxes in (triples, *self._with_cuts(triples, labels))
@@ -140,9 +142,9 @@ class BoxScan:
         """Of the events, if the variables were independent."""
         return np.asarray(np.diff(self._levels[boxes.spans]).prod(axis=(1, 2)))
 
-    def _scan(self, grid: Grid, d: int, labels: Flags, scales: Floats, n_boxes: int) -> _Boxes:
+    def _scan(self, grid: Grid, d: int, data: DataCells, scales: Floats, n_boxes: int) -> _Boxes:
         per_view = max(2, -(-n_boxes // len(grid.views)))
-        table = best_boxes(grid, labels, scales, per_view, _NARROWNESS_COST)
+        table = best_boxes(grid, data, scales, per_view, _NARROWNESS_COST)
         labelling, views, _ = np.nonzero(table[..., 0] > -np.inf)
         table = table[table[..., 0] > -np.inf]
         fine_per_cell = _FINE_CELLS // (grid.expected.shape[1] - 1)
@@ -210,23 +212,27 @@ class BoxScan:
             n_cells = _power_of_two(
                 np.sqrt(min(n_affordable, self._chances[rows].sum() / 4, 64**2))
             )
-            slices.append(_Slice(span, rows, self._grid(pairs, n_cells, n_cells, rows)))
+            slices.append(_Slice(span, self._grid(pairs, n_cells, n_cells, rows)))
         return slices
 
-    def _in_slices(self, labels: Flags, scales: Floats) -> Iterator[_Boxes]:
+    def _in_slices(self, each: list[Integers], scales: Floats) -> Iterator[_Boxes]:
         n_boxes = max(_N_STARTS[1], 2 * self._n_seeds // len(self._slices))
-        for span, rows, grid in self._slices:
-            pairs = self._scan(grid, 2, labels.take(rows, axis=1), scales, n_boxes)
+        resonant = self._confinement.resonant or 0
+        for span, grid in self._slices:
+            low, high = span.tolist()
+            inside = [c.compress((low <= c[resonant]) & (c[resonant] < high), axis=1) for c in each]
+            pairs = self._scan(grid, 2, DataCells.join(inside), scales, n_boxes)
             sides = np.tile(span, (len(pairs.merits), 1, 1))
             yield pairs._replace(
-                variables=np.insert(pairs.variables, 2, self._confinement.resonant or 0, axis=1),
+                variables=np.insert(pairs.variables, 2, resonant, axis=1),
                 spans=np.hstack([pairs.spans, sides]),
             )
 
     def _grid(
         self, views: Integers, n_rows: int, n_columns: int, rows: Integers | slice = slice(None)
     ) -> Grid:
-        cells = np.ascontiguousarray(self.cells[:, rows]) // np.uint16(_FINE_CELLS // n_rows)
+        shift = (_FINE_CELLS // n_rows).bit_length() - 1
+        cells = self.cells[:, rows] >> shift
         chances = self._chances[rows]
         tables = np.zeros((3, len(views), n_rows + 1, n_columns + 1))
         variances = chances * (1 - chances)
@@ -246,7 +252,7 @@ class BoxScan:
             ]
         )
         columns = suits[views[:, 1]] if n_columns > 1 else np.ones((len(views), 1), dtype=bool)
-        return Grid(cells, views, *spans, suits[views[:, 0]], columns, *tables)
+        return Grid(shift, views, *spans, suits[views[:, 0]], columns, *tables)
 
     def _modelled(self, pairs: Integers, expected: Floats) -> Floats:
         """The model's density at the cells' centres, scaled to the pool's margins."""

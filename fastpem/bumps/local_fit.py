@@ -15,7 +15,7 @@ from fastpem.kernels.bumps.windows import WindowEvents, gather_windows, window_s
 from fastpem.kernels.em import passes
 from fastpem.kernels.layout import Events
 from fastpem.model.forms import full_matrices
-from fastpem.permutation.pool import Labellings
+from fastpem.permutation.pool import Labellings, Pool
 
 _WINDOW_WIDTHS = 3.5
 _NARROWING = 2.5  # How much narrower than its start a bump may become in one fit.
@@ -76,8 +76,7 @@ def _fit_in_windows(
         pool.terms,
         fractions / (1 - fractions),
         2 * (solutions.log_likelihood - without_signal) * (not is_shaped),
-        n_data - pool.n_data + precision * shortfalls,
-        float(pool.information + precision),
+        *_of_the_total(pool, labellings, bumps.labelling),
     )
     deviances, moments = fit_deviances(windows, inputs)
     fitted = bumps._replace(
@@ -85,6 +84,33 @@ def _fit_in_windows(
     )
     deviances[~np.isfinite(solutions.objective)] = np.nan
     return FittedBumps(fitted, deviances, *_score_tests(moments, bumps.variables))
+
+
+def deviance_of_shape(pool: Pool, rows: Integers, log_ratios: Floats, amplitude: float) -> float:
+    """That of the observed labels, for an excess of any given shape among some `rows`."""
+    order, n_data = np.argsort(~pool.is_data[rows], kind="stable"), pool.is_data[rows].sum()
+    if not n_data:
+        return 0.0
+    nothing, first = np.empty((0, 0)), np.zeros(1, dtype=np.intp)
+    window = WindowEvents(np.array([[0, n_data, len(rows)]]), rows[order], nothing)
+    inputs = BumpInputs(
+        log_ratios[order],
+        np.zeros(len(rows)),
+        pool.odds,
+        nothing,
+        pool.terms,
+        np.array([amplitude]),
+        np.zeros(1),
+        *_of_the_total(pool, pool.observed, first),
+    )
+    return float(fit_deviances(window, inputs).deviances[0])
+
+
+def _of_the_total(pool: Pool, labellings: Labellings, own: Integers) -> tuple[Floats, float]:
+    """The gradient and the curvature in the log of the background's total, without a signal."""
+    shortfalls, precision = pool.rate_prior(labellings.pulls[own])
+    gradients = labellings.n_data[own] - pool.n_data + precision * shortfalls
+    return gradients, float(pool.information + precision)
 
 
 def _constraint(search: BumpSearch, bumps: Bumps) -> Constraint:

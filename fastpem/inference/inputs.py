@@ -1,6 +1,7 @@
 """What a search and its follow-ups are given, read and checked."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -20,6 +21,7 @@ from fastpem.model.transform import NormalScores, TransformName
 from fastpem.systematics.declared.processes import (
     SimulationLike,
     Source,
+    as_process,
     has_processes,
     open_sources,
     read_sources,
@@ -78,7 +80,7 @@ def read_inputs(
         varied = vary_sample(sample, declared, budget_for(values))
     else:
         background, sources = None, open_sources(simulation, weights)
-        chosen, left_out = _shared_variables(sources, observed, variables, declared)
+        chosen, left_out = _shared_variables(sources, [observed], variables, declared)
         names = None if sources[0].table.is_by_position(chosen) else chosen
         values = observed.matrix(observed.matching(names, len(chosen)))
         require_events(len(values), observed.role)
@@ -90,9 +92,26 @@ def read_inputs(
     return samples, background if samples.simulation is sample else None, following(varied, samples)
 
 
+def read_simulation_alone(
+    simulation: SimulationLike | Background,
+    variables: Sequence[Variable] | None,
+    weights: WeightsLike,
+    declared: dict[str, Any],
+    rng: np.random.Generator,
+) -> Sample:
+    """The nominal simulation, where there are no data to choose the variables with."""
+    if isinstance(simulation, Background):
+        if variables is not None or weights is not None:
+            raise _already_fitted(simulation)
+        return simulation.require_events()
+    sources = open_sources(simulation, weights)
+    chosen, _ = _shared_variables(sources, [], variables, declared)
+    return read_sources(sources, [chosen] * len(sources), {}, Budget.by_memory(len(chosen), rng))[0]
+
+
 def _shared_variables(
     sources: list[Source],
-    data: Table,
+    data: list[Table],
     variables: Sequence[Variable] | None,
     declared: dict[str, Any],
 ) -> tuple[tuple[Variable, ...], tuple[Variable, ...]]:
@@ -101,7 +120,7 @@ def _shared_variables(
     for name, table, weights, *_ in sources:
         own = sides if name is None else sides_for(name, sides, sources)
         others = [weighting.given for weighting in reweightings(own, table).values()]
-        chosen.append(background_variables([table, data], variables, weights, *others))
+        chosen.append(background_variables([table, *data], variables, weights, *others))
     shared = tuple(name for name in chosen[0][0] if all(name in own for own, _ in chosen))
     if not shared:
         raise ValueError("The processes and the data have no numeric column in common.")
@@ -157,12 +176,20 @@ def variations_again(result: SearchResult, given: VariationsLike) -> dict[str, A
     return declared
 
 
-def read_signal(background: Background, signal: EventsLike, weights: WeightsLike) -> Sample:
+def read_signal(
+    background: Background, signal: EventsLike, weights: WeightsLike, role: str = "the signal"
+) -> Sample:
     """By default the signal is weighted by the simulation's column, if it has that too."""
-    table, earlier = open_table(signal, "the signal"), background.simulation
+    process, earlier = as_process(signal), background.simulation
+    if process.uncertainty:
+        raise ValueError(f"The size of {role} is what is measured. Leave its `uncertainty` out.")
+    table = open_table(process.events, role)
+    weights = weights if process.weights is None else process.weights
     if weights is None and earlier.origin.weight_column in table.names:
         weights = earlier.origin.weight_column
-    return read_like(table, earlier, [Weighting(weights, "`signal_weights`")])[0]
+    sample = read_like(table, earlier, [Weighting(weights, "`signal_weights`")])[0]
+    total = process.scale * (sample.origin.weight_sum or sample.origin.n_events)
+    return replace(sample, origin=sample.origin._replace(weight_sum=float(total)))
 
 
 def whole_number(given: object, name: str, least: int, most: int) -> int:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from fastpem.bumps.scope import Scope, cut
 from fastpem.events.matching.reconcile import Reconciled
 from fastpem.systematics.declared.variations import Side, Variation
@@ -20,6 +22,11 @@ def masked(
         sample = replace(sample, values=simulation.values) if side.reweights else sample
         return replace(side, sample=sample, rate_ratio=side.rate_ratio * own / share)
 
-    data = samples.data[scope.keeps(samples.data, simulation.variables)]
+    kept = np.flatnonzero(scope.keeps(samples.data, simulation.variables))
+    rows = kept if samples.data_rows is None else samples.data_rows[kept]
     varied = {name: replace(v, sides=(*map(of_side, v.sides),)) for name, v in variations.items()}
-    return samples._replace(simulation=simulation, data=data), varied, share
+    return (
+        samples._replace(simulation=simulation, data=samples.data[kept], data_rows=rows),
+        varied,
+        share,
+    )

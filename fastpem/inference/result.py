@@ -1,11 +1,13 @@
 """The record of a search."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from fastpem.arrays import Floats, Integers
 from fastpem.background.fit import Background
@@ -25,6 +27,12 @@ from fastpem.signal.record import SignalFit
 from fastpem.systematics.record import Correction, Difference, Nuisance
 
 type Mismodelling = Literal["smooth"] | None
+
+
+def checked_mismodelling(given: Mismodelling) -> Mismodelling:
+    if not (given is None or (isinstance(given, str) and given == "smooth")):
+        raise ValueError(f'`mismodelling` must be "smooth" or None, not {given!r}.')
+    return given
 
 
 @dataclass(frozen=True)
@@ -82,6 +90,7 @@ class SearchResult(Printable):
     correction: Correction
     departure: Departure
     fingerprint: str  # Of all that decides the result, but for the choice of toys.
+    local_significance: float
 
     def __post_init__(self) -> None:
         self.toys.setflags(write=False)
@@ -118,6 +127,15 @@ class SearchResult(Printable):
     def is_bound(self) -> bool:
         """The data lie beyond the toys or beyond `max_sigma`, so the p-value is an upper bound."""
         return self.count.estimate.is_bound
+
+    @property
+    def local_p_value(self) -> float:
+        return float(ndtr(-self.local_significance))
+
+    @property
+    def trials_factor(self) -> float:
+        """The global p-value over the local one. NaN if the global one is only a bound."""
+        return math.nan if self.is_bound else self.p_value / max(self.local_p_value, 1e-300)
 
     @cached_property
     def agreement(self) -> Agreement:

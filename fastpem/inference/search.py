@@ -28,8 +28,14 @@ from fastpem.inference.comparison import (
 )
 from fastpem.inference.fingerprint import fingerprint
 from fastpem.inference.inputs import modelling_of, read_inputs
+from fastpem.inference.local import local_significance
 from fastpem.inference.masks import masked
-from fastpem.inference.result import Mismodelling, SearchResult, SearchSettings
+from fastpem.inference.result import (
+    Mismodelling,
+    SearchResult,
+    SearchSettings,
+    checked_mismodelling,
+)
 from fastpem.inference.toy_plan import ToyPlan
 from fastpem.model.forms import FormName
 from fastpem.model.penalty import PenaltyChoice
@@ -104,7 +110,7 @@ def search(
         The most toys to run. They stop early once ten have an excess as strong as the data's.
     max_sigma : float, optional
         If fewer than ten toys reach the data, count on by multilevel splitting, up to this
-        significance. Five sigma takes about 8,000 more toys.
+        significance. Five sigma takes about 13,000 more toys.
     first_toy : int, optional
         The number of the first toy. It makes the run a shard for `merge`, which never stops early.
     executor : concurrent.futures.Executor or Dask client, optional
@@ -134,8 +140,7 @@ def search(
         Scope.checked(within, outside, min_width),
     )
     plan = ToyPlan.checked(n_toys, first_toy, max_sigma, executor, rng, progress)
-    if not (mismodelling is None or (isinstance(mismodelling, str) and mismodelling == "smooth")):
-        raise ValueError(f'`mismodelling` must be "smooth" or None, not {mismodelling!r}.')
+    mismodelling = checked_mismodelling(mismodelling)
 
     thinning = stream(plan.seed, THINNING)
     samples, background, varied = read_inputs(
@@ -191,6 +196,7 @@ def _recorded(
         measurement.correction,
         _departure(differences, measurement),
         fingerprint(question),
+        local_significance(found.bump_search.pool, found.signal),
     )
 
 

@@ -34,6 +34,7 @@ from fastpem.inference.comparison import (
     stream,
 )
 from fastpem.inference.fingerprint import fingerprint
+from fastpem.inference.local import local_significance
 from fastpem.inference.result import Outcome, SearchResult, SearchSettings
 from fastpem.inference.toy_plan import ToyPlan
 from fastpem.kernels.layout import ABSENT
@@ -154,6 +155,7 @@ def search_sidebands(
             () if statistic > CLEAR_STATISTIC else strongest_differences(differences),
         ),
         fingerprint(question),
+        local_significance(pool, signal),
     )
     result = plan.run(untested, search, differences)
     if statistic <= CLEAR_STATISTIC and result.p_value <= (

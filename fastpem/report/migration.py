@@ -83,6 +83,7 @@ def _search_result(old: Content) -> Content:
             "strongest": [],
         },
         "signal": signal,
+        "local_significance": "nan",
         "splitting": _UNSPLIT,
         "stopped_early": _has_stopped_early(old),
     }
@@ -93,6 +94,12 @@ def _injection_scan(old: Content) -> Content:
         **old,
         "ceiling": _ceiling(np.array(old["significances"], dtype=float)),
     }
+
+
+def _upper_limit(old: Content) -> Content:
+    band = ["nan", "nan", old["expected"], "nan", "nan"]
+    unknown = {"n_predicted": "nan", "local_significance": "nan", "is_asymptotic": False}
+    return {**old, "expected_band": band, "confidence": 0.95, **unknown}
 
 
 def _has_stopped_early(result: Content) -> bool:
@@ -118,4 +125,5 @@ _CHANGED: dict[str, Callable[[Content], Content]] = {
     "SignalFit": _signal_fit,
     "SearchResult": _search_result,
     "InjectionScan": _injection_scan,
+    "UpperLimit": _upper_limit,
 }

@@ -1,19 +1,19 @@
 """What `print` and a notebook show of a result."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from fastpem.background.fit import Background
 from fastpem.bumps.scope import Scope
 from fastpem.events.columns import Variable
 from fastpem.events.matching.reconcile import Adjustments
 from fastpem.inference.agreement import NOTEWORTHY
-from fastpem.inference.injection import EVIDENCE, InjectionScan
-from fastpem.inference.limit import UpperLimit
 from fastpem.inference.result import Effect, SearchResult
+from fastpem.interpretation.injection import EVIDENCE
 from fastpem.mixture.fit import MixtureFit
 from fastpem.printing import Page, counted, page_of
-from fastpem.report.verdict import Row, bump_label, extrapolation_rows, verdict_of
+from fastpem.report.verdict import Row, bump_label, extrapolation_rows, local_rows, verdict_of
+from fastpem.report.wording import MOST_NAMES, listed, listed_names, percent, rounded, shown_name
 from fastpem.signal.record import Component, SignalFit
 from fastpem.systematics.moves import Move
 from fastpem.systematics.record import Difference, Nuisance
@@ -21,12 +21,15 @@ from fastpem.systematics.record import Difference, Nuisance
 _MOST_DIFFERENCES = 6
 _NOTABLE_CORRELATION, _RIDGE = 0.5, 0.85
 _POOR_FIT = 0.01
-_MOST_NAMES = 12
 
 
 @page_of.register
 def _search_page(result: SearchResult) -> Page:
-    rows = extrapolation_rows(result) + _signal_rows(result.signal, bump_label(result))
+    rows = (
+        extrapolation_rows(result)
+        + local_rows(result)
+        + _signal_rows(result.signal, bump_label(result))
+    )
     source = "sidebands" if result.settings.scope.resonance else "simulation"
     rows += _agreement_rows(result) + _scope_rows(result.settings.scope)
     rows += _background_rows(result.background, source)
@@ -38,29 +41,6 @@ def _search_page(result: SearchResult) -> Page:
             ("FAILED TOYS", f"{result.n_failed_toys}, counted as having as strong an excess")
         )
     return Page(verdict_of(result), [*rows, ("seed", str(result.seed))])
-
-
-@page_of.register
-def _scan_page(scan: InjectionScan) -> Page:
-    medians = [
-        f"{'>= ' * int(is_bound)}{z:.1f}{' (extrapolated)' * int(is_extrapolated)}"
-        for z, is_bound, is_extrapolated in zip(
-            scan.median_significance, scan.is_bound, scan.is_extrapolated, strict=True
-        )
-    ]
-    rows = [
-        (f"{n:g} events", f"power {power:.0%}, median Z {median}")
-        for n, power, median in zip(scan.yields, scan.power, medians, strict=True)
-    ]
-    title = f"Power to reach {EVIDENCE:g} sigma, in {scan.significances.shape[1]} experiments each"
-    return Page(f"{title}, without variations", rows)
-
-
-@page_of.register
-def _limit_page(limit: UpperLimit) -> Page:
-    observed, expected = _rounded((limit.n_signal, limit.expected), limit.expected / 10)
-    title = f"At most {observed} signal events, at 95% confidence"
-    return Page(title, [("expected limit", expected)])
 
 
 @page_of.register
@@ -78,8 +58,8 @@ def _background_page(background: Background) -> Page:
 @page_of.register
 def _mixture_page(fit: MixtureFit) -> Page:
     rows = [
-        ("proportions", _listed([f"{share:.3g}" for share in fit.mixture.proportions])),
-        ("selected", _names(fit.selected_variables)),
+        ("proportions", listed([f"{share:.3g}" for share in fit.mixture.proportions])),
+        ("selected", listed_names(fit.selected_variables)),
         ("log-likelihood", f"{fit.log_likelihood:.2f}"),
         ("BIC", f"{fit.bic:.2f} with {fit.n_parameters:,} parameters"),
         ("fit", _convergence(fit.converged, fit.n_iter)),
@@ -112,26 +92,26 @@ def _agreement_rows(result: SearchResult) -> list[Row]:
     local = [d for d in agreement.differences if d.kind in kinds][:_MOST_DIFFERENCES]
     rows += [(f"local {d.kind}", _local_difference(d)) for d in local]
     steps = [_move(move, correction.variables) for move in correction.moves]
-    steps += [f"reweighted by {_percent(correction.size)} rms"] * bool(correction.size)
+    steps += [f"reweighted by {percent(correction.size)} rms"] * bool(correction.size)
     if steps:
-        rows.append(("correction", f"before the search, the simulation was {_listed(steps)}"))
+        rows.append(("correction", f"before the search, the simulation was {listed(steps)}"))
     return rows
 
 
 def _broad_difference(difference: Difference) -> str:
-    size, names = _percent(abs(difference.size)), [*map(shown_name, difference.variables)]
+    size, names = percent(abs(difference.size)), [*map(shown_name, difference.variables)]
     if difference.aspect == "total":
         return f"the total is {size} too {'high' if difference.size > 0 else 'low'} in the data"
     if difference.aspect == "shape":
         return f"{size} rms in {' with '.join(names)}"
-    return f"{size} rms in the {difference.aspect} of {_listed(names)}"
+    return f"{size} rms in the {difference.aspect} of {listed(names)}"
 
 
 def _local_difference(difference: Difference) -> str:
     places = "; ".join(
         f"{shown_name(name)} {_shape(difference, name)}" for name in difference.variables
     )
-    return f"{difference.n_events:,.0f} events, {_percent(difference.size)} of the data: {places}"
+    return f"{difference.n_events:,.0f} events, {percent(difference.size)} of the data: {places}"
 
 
 def _move(move: Move, names: Sequence[Variable]) -> str:
@@ -146,9 +126,9 @@ def _nuisance_rows(result: SearchResult) -> list[Row]:
     """Those with the largest impact on the yield come first."""
     fitted = [(name, nuisance) for name, nuisance in result.nuisances.items() if nuisance.error]
     fitted.sort(key=lambda pair: -abs(pair[1].impact))
-    rows = [(shown_name(name), _nuisance(nuisance)) for name, nuisance in fitted[:_MOST_NAMES]]
-    if len(fitted) > _MOST_NAMES:
-        rows.append((f"{len(fitted) - _MOST_NAMES} more", "with less impact, in `nuisances`"))
+    rows = [(shown_name(name), _nuisance(nuisance)) for name, nuisance in fitted[:MOST_NAMES]]
+    if len(fitted) > MOST_NAMES:
+        rows.append((f"{len(fitted) - MOST_NAMES} more", "with less impact, in `nuisances`"))
     if result.variations:
         rows.append(("without variations", _effect(result.without_variations)))
     return rows
@@ -157,15 +137,11 @@ def _nuisance_rows(result: SearchResult) -> list[Row]:
 def _nuisance(nuisance: Nuisance) -> str:
     if math.isnan(nuisance.error):  # A file of format 1 has no errors.
         return f"the data ask for {nuisance.pull:.0%} of this variation"
-    pull = "pull {} +- {}".format(*_rounded((nuisance.pull, nuisance.error), nuisance.error))
+    pull = "pull {} +- {}".format(*rounded((nuisance.pull, nuisance.error), nuisance.error))
     if nuisance.is_free:
-        factor = _rounded((1 + nuisance.pull, nuisance.error), nuisance.error)
+        factor = rounded((1 + nuisance.pull, nuisance.error), nuisance.error)
         pull = "{} +- {} times its given size".format(*factor)
     return f"{pull}, impact {nuisance.impact:+,.1f} events"
-
-
-def _percent(share: float) -> str:
-    return f"{float(f'{100 * share:.2g}'):g}%"
 
 
 def _adjustment_rows(adjustments: Adjustments) -> list[Row]:
@@ -178,14 +154,14 @@ def _adjustment_rows(adjustments: Adjustments) -> list[Row]:
         rows.append(("copies", f"{n_copies:,} observed rows repeat others, and are not counted"))
     if adjustments.precision:
         grids = [f"{shown_name(name)} in {grid}" for name, grid in adjustments.precision.items()]
-        rows.append(("precision", f"differs between the samples; compared {_listed(grids)}"))
+        rows.append(("precision", f"differs between the samples; compared {listed(grids)}"))
     if adjustments.wild_weights:
         shares = [
             f"row {row} ({share:.2%} of the total)"
             for row, share in adjustments.wild_weights.items()
         ]
         rows.append(
-            ("wild weights", f"simulated {_listed(shares)}, around which little can be seen")
+            ("wild weights", f"simulated {listed(shares)}, around which little can be seen")
         )
     return rows
 
@@ -210,8 +186,8 @@ def _signal_rows(signal: SignalFit, label: str) -> list[Row]:
     if not signal.components:
         return [(label, "none: the data show no excess at all")]
     low, high = signal.n_signal_interval
-    n_signal, low_text, high_text = _rounded((signal.n_signal, low, high), max((high - low) / 2, 1))
-    share = f"{_percent(signal.fraction)} of the data"
+    n_signal, low_text, high_text = rounded((signal.n_signal, low, high), max((high - low) / 2, 1))
+    share = f"{percent(signal.fraction)} of the data"
     core = ". That is its core, and more may lie around it" * (
         signal.is_core and label != "largest bump"
     )
@@ -220,7 +196,7 @@ def _signal_rows(signal: SignalFit, label: str) -> list[Row]:
     for number, component in enumerate(signal.components, 1):
         if len(signal.components) > 1:
             rows.append((f"component {number}", f"{component.n_signal:,.0f} events"))
-        rows += _component_rows(component, ranked[:_MOST_NAMES])
+        rows += _component_rows(component, ranked[:MOST_NAMES])
     return [*rows, ("fit", _convergence(signal.converged, signal.n_iter))]
 
 
@@ -247,7 +223,7 @@ def _component_rows(component: Component, names: Sequence[Variable]) -> list[Row
         text = f"correlation {value:+.{2 + (abs(value) > 0.985)}f}"
         if abs(value) > _RIDGE:
             where = f"in {shown_name(second)} at fixed {shown_name(first)}"
-            text += f": a ridge of width {_rounded([across], across)[0]} {where}"
+            text += f": a ridge of width {rounded([across], across)[0]} {where}"
         rows.append((f"  {shown_name(first)} with {shown_name(second)}", text))
     return rows
 
@@ -264,12 +240,12 @@ def _scope_rows(scope: Scope) -> list[Row]:
             rows.append(
                 (
                     label,
-                    _listed([f"{shown_name(name)} from {a:g} to {b:g}" for name, (a, b) in ranges]),
+                    listed([f"{shown_name(name)} from {a:g} to {b:g}" for name, (a, b) in ranges]),
                 )
             )
     if scope.min_width:
         widths = [f"{width:g} in {shown_name(name)}" for name, width in scope.min_width.items()]
-        rows.append(("least width", _listed(widths)))
+        rows.append(("least width", listed(widths)))
     return rows
 
 
@@ -281,49 +257,26 @@ def _background_rows(background: Background, source: str = "simulation") -> list
     model = f"modelled by {counted(fit.mixture.n_components, 'Gaussian')}"
     if not fit.converged:
         model += f", {_convergence(fit.converged, fit.n_iter)}"
-    rows = [("variables", _names(background.variables)), (source, f"{events}, {model}")]
+    rows = [("variables", listed_names(background.variables)), (source, f"{events}, {model}")]
     if origin.identifiers:
-        rows.insert(1, ("left out", f"{_names(origin.identifiers)}, taken for identifiers"))
+        rows.insert(1, ("left out", f"{listed_names(origin.identifiers)}, taken for identifiers"))
     goodness = background.goodness_of_fit
     if goodness.n_held_out:
         check = (
             f"p = {goodness.p_value:.2g} for that model, on {goodness.n_held_out:,} held-out events"
         )
         if goodness.p_value < _POOR_FIT:
-            check += f": off by {goodness.misfit:.0%} in {_names(goodness.variables)}"
+            check += f": off by {goodness.misfit:.0%} in {listed_names(goodness.variables)}"
         rows.append(("goodness of fit", check))
     return rows
 
 
 def _shape(component: Component | Difference, name: Variable, word: str = "width") -> str:
-    location, width = _rounded(
+    location, width = rounded(
         (component.location[name], component.width[name]), component.width[name]
     )
     return f"at {location}, {word} {width}"
 
 
-def _rounded(values: Iterable[float], uncertainty: float) -> list[str]:
-    """With the digits that show the uncertainty to two figures."""
-    if not 1e-6 < uncertainty < 1e9:
-        return [f"{value:.6g}" for value in values]
-    decimals = max(0, 1 - math.floor(math.log10(uncertainty)))
-    return [f"{value:,.{decimals}f}" for value in values]
-
-
 def _convergence(converged: bool, n_passes: int) -> str:
     return f"{'converged' if converged else 'NOT CONVERGED'} after {n_passes:,} EM iterations"
-
-
-def shown_name(variable: Variable) -> str:
-    if not isinstance(variable, str):
-        return f"column {variable}"
-    return variable if variable.isprintable() else repr(variable)
-
-
-def _names(variables: Sequence[Variable]) -> str:
-    return _listed([shown_name(variable) for variable in variables]) or "none"
-
-
-def _listed(items: Sequence[str]) -> str:
-    more = f" and {len(items) - _MOST_NAMES} more" if len(items) > _MOST_NAMES else ""
-    return ", ".join(items[:_MOST_NAMES]) + more

@@ -21,9 +21,10 @@ from fastpem.counting.toys import Toys
 from fastpem.events.matching.reconcile import Adjustments
 from fastpem.events.samples import Origin, Sample
 from fastpem.inference.agreement import Departure
-from fastpem.inference.injection import InjectionScan
-from fastpem.inference.limit import UpperLimit
 from fastpem.inference.result import Outcome, SearchResult, SearchSettings
+from fastpem.interpretation.hypotheses import UpperLimit
+from fastpem.interpretation.injection import InjectionScan
+from fastpem.interpretation.limit import LimitScan
 from fastpem.mixture.fit import MixtureFit
 from fastpem.mixture.problem import Candidate
 from fastpem.model.forms import form_named
@@ -269,6 +270,7 @@ _SEARCH_RESULT = _record(
     seed=Codec(str, int),  # As a number it could lose digits.
     n_observed=_COUNT,
     fingerprint=_TEXT,
+    local_significance=_NUMBER,
     settings=_record(
         SearchSettings,
         covariance=_TEXT,
@@ -325,7 +327,16 @@ _INJECTION_SCAN = _record(
     is_extrapolated=_many(_FLAG, lambda flags: np.array([*flags])),
     ceiling=_NUMBER,
 )
-_UPPER_LIMIT = _record(UpperLimit, n_signal=_NUMBER, expected=_NUMBER)
+_UPPER_LIMIT = _record(
+    UpperLimit,
+    n_signal=_NUMBER,
+    expected=_NUMBER,
+    expected_band=_many(_NUMBER),
+    confidence=_NUMBER,
+    n_predicted=_NUMBER,
+    is_asymptotic=_FLAG,
+    local_significance=_NUMBER,
+)
 
 KINDS = {
     "Mixture": _MIXTURE,
@@ -335,4 +346,5 @@ KINDS = {
     "SearchResult": _SEARCH_RESULT,
     "InjectionScan": _INJECTION_SCAN,
     "UpperLimit": _UPPER_LIMIT,
+    "LimitScan": _record(LimitScan, limits=_by_name(_UPPER_LIMIT, _NUMBER)),
 }

@@ -6,9 +6,9 @@ from fastpem.counting.splitting import TOYS_PER_RUN, most_toys
 from fastpem.counting.tail import FEWEST_TOYS
 from fastpem.counting.toys import ENOUGH_EXCEEDANCES
 from fastpem.inference.agreement import NOTEWORTHY
-from fastpem.inference.injection import EVIDENCE
 from fastpem.inference.result import SearchResult
 from fastpem.inference.toy_plan import FEWEST_SPLIT
+from fastpem.interpretation.injection import EVIDENCE
 from fastpem.printing import counted
 
 _FIVE_SIGMA = 2.87e-7
@@ -55,6 +55,15 @@ def extrapolation_rows(result: SearchResult) -> list[Row]:
     if not len(result.toys) or result.n_reached >= ENOUGH_EXCEEDANCES or result.count.is_split:
         return []
     return _fitted_tail_rows(result) + _next_step_rows(result)
+
+
+def local_rows(result: SearchResult) -> list[Row]:
+    if not result.signal.components or math.isnan(result.local_significance):
+        return []
+    text = f"Z = {result.local_significance:.1f} if this place and shape had been given"
+    if not math.isnan(trials := result.trials_factor):
+        text += f", so the trials factor is {float(f'{trials:.2g}'):,g}"
+    return [("local", text)]
 
 
 def _next_step_rows(result: SearchResult) -> list[Row]:

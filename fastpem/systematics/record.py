@@ -108,7 +108,7 @@ class Correction:
 
     def weights(self, events: EventsLike) -> Floats:
         """The factor on each simulated event's weight: (n,). It goes with the `moved` values."""
-        return self._corrected(self._read(events))[1]
+        return self.corrected(self._read(events))[1]
 
     def moved(self, events: EventsLike) -> Floats:
         """The variables of simulated events after any shifts and scales: (n, p)."""
@@ -117,11 +117,11 @@ class Correction:
     def applied_to(self, simulation: Sample) -> Sample:
         if not (self.moves or self.terms):
             return simulation
-        values, factors = self._corrected(simulation.values)
+        values, factors = self.corrected(simulation.values)
         weights = effective_weights(simulation.all_weights * factors)
         return replace(simulation, values=values, weights=weights)
 
-    def _corrected(self, values: Floats) -> tuple[Floats, Floats]:
+    def corrected(self, values: Floats) -> tuple[Floats, Floats]:
         values, factors = moved(values, self.moves)
         if self.terms:
             factors *= np.exp(self.log_weights.at(cells_of(self.edges, values)).clip(*self.bounds))

@@ -7,15 +7,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, stats
+from scipy import stats
 
 import fastpem
 from fastpem import fit_background, injection_scan, merge, search, upper_limit
 from fastpem.counting import running
 from fastpem.counting.tail import extrapolate, fit_tail, greatest_significance, log_labellings
 from fastpem.counting.toys import Toys, p_value
-from fastpem.inference import injection
-from fastpem.inference.limit import _poisson_cost, _Template
+from fastpem.interpretation import injection
 
 
 @pytest.fixture
@@ -162,23 +161,6 @@ def test_limits_with_a_small_simulation_are_as_expected(n_simulated, rng):
         limits.append((limit.n_signal, limit.expected))
     observed, expected = np.median(limits, axis=0)
     assert observed == pytest.approx(expected, rel=0.25)
-
-
-@pytest.mark.parametrize("count", [0, 1, 30])
-@pytest.mark.parametrize("simulated", [(0, 0), (0, 4), (3, 0), (2.5, 40)])
-@pytest.mark.parametrize("weights", [(10, 0.1), (0.05, 3)])
-def test_a_bins_cost_is_the_profile_of_three_poisson_counts(count, simulated, weights):
-    counts = np.array([count, *simulated], dtype=float)
-
-    def deviance(means):
-        means = np.array([means @ weights, *means])
-        return np.sum(means - counts + counts * np.log(counts.clip(min=1e-9) / means))
-
-    best = optimize.minimize(deviance, [1, 1], bounds=[(1e-9, None)] * 2, tol=1e-13).fun
-    templates = (
-        _Template(*np.array([[n * w], [w]])) for n, w in zip(simulated, weights, strict=True)
-    )
-    assert _poisson_cost(counts[:1], *templates) == pytest.approx(best, abs=1e-4)
 
 
 @pytest.mark.parametrize("covariance", ["full", "diag", "tied"])

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.studies import public_data
+from benchmarks.studies import higgs, public_data
 from fastpem import Process, search, search_sidebands
 
 pytestmark = pytest.mark.skipif(
@@ -19,6 +19,12 @@ def test_the_higgs_boson(variables, largest_p):
     assert 14 <= result.signal.n_signal <= 26
     assert "invMass" in result.signal.selected_variables
     assert result.signal.components[0].location["invMass"] == pytest.approx(125, abs=1.5)
+
+
+def test_the_higgs_boson_beside_a_direct_fit_and_pyhf():
+    local, direct, strength, error, *with_pyhf = higgs.compared(0)
+    assert local == pytest.approx(direct, abs=0.3)
+    assert with_pyhf == pytest.approx([strength] * 2, abs=error)
 
 
 def test_lhc_olympics_with_noise_variables():

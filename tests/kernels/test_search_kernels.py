@@ -8,7 +8,7 @@ from scipy.stats import binom
 
 from fastpem.kernels.bumps.cuts import add_cuts
 from fastpem.kernels.bumps.deviance import BumpInputs, fit_deviances
-from fastpem.kernels.bumps.scan import Grid, best_boxes
+from fastpem.kernels.bumps.scan import DataCells, Grid, best_boxes
 from fastpem.kernels.bumps.windows import CellIndex, WindowEvents, gather_windows, window_sizes
 
 
@@ -39,7 +39,7 @@ def test_scan_finds_the_box_of_highest_binomial_deviance(rng):
     table[0, 1:, 1:] = np.histogram2d(*cells, bins=range(9))[0].cumsum(0).cumsum(1)
     allowed = np.ones((1, len(spans)), dtype=bool)
     grid = Grid(
-        cells,
+        2,
         np.array([[0, 1]]),
         spans,
         spans,
@@ -58,7 +58,7 @@ def test_scan_finds_the_box_of_highest_binomial_deviance(rng):
         return 2 * (binom.logpmf(k, n, k / n) - binom.logpmf(k, n, 0.25)) * (k > n / 4)
 
     best = max(((rows, columns) for rows in spans for columns in spans), key=deviance)
-    found = best_boxes(grid, labels[None], np.ones(1), 2, 0.0)[0, 0]
+    found = best_boxes(grid, DataCells.join([4 * cells[:, labels] + 3]), np.ones(1), 2, 0.0)[0, 0]
     assert_array_equal(found[0, 2:], np.ravel(best))
     assert found[0, 0] == pytest.approx(deviance(best))
     assert found[1, 0] < found[0, 0]
@@ -112,7 +112,7 @@ def test_scan_keeps_the_best_boxes_that_overlap_little(rng):
     table[0, 1:, 1] = np.bincount(cells[0]).cumsum()
     views, whole = np.zeros((1, 2), int), np.array([[0, 1]])
     allowed = (np.ones((len(views), len(own)), dtype=bool) for own in (spans, whole))
-    grid = Grid(cells, views, spans, whole, *allowed, table / 4, table * 3 / 16, table / 4)
+    grid = Grid(0, views, spans, whole, *allowed, table / 4, table * 3 / 16, table / 4)
 
     ranked = []
     for first, end in spans:
@@ -124,6 +124,8 @@ def test_scan_keeps_the_best_boxes_that_overlap_little(rng):
     for _, first, end in sorted(ranked):
         if all(min(end, e) - max(first, f) <= 0.3 * (max(end, e) - min(first, f)) for f, e in kept):
             kept.append((first, end))
-    found = best_boxes(grid, labels[None], np.ones(1), len(kept) + 1, 0.0)[0, 0]
+    found = best_boxes(grid, DataCells.join([cells[:, labels]]), np.ones(1), len(kept) + 1, 0.0)[
+        0, 0
+    ]
     assert_array_equal(found[:-1, 2:4], kept)
     assert found[-1, 0] == -np.inf

@@ -46,7 +46,7 @@ def test_a_distribution_shows_the_counts_in_the_users_units(case, name):
     scale = (4150 - result.signal.n_signal) / 20_000
     assert_allclose(expected, scale * np.histogram(simulation[name], edges)[0])
     counts = np.histogram(data[name], edges)[0]
-    assert ax.containers[0].lines[0].get_ydata().tolist() == counts[counts > 0].tolist()
+    assert ax.containers[0].lines[0].get_ydata().tolist() == counts.tolist()
     bump = steps(ax)["With the fitted signal"].values - expected
     assert bump.sum() == pytest.approx(result.signal.n_signal, rel=0.02)
     pulls, plenty = pull_ax.patches[-1].get_data().values, expected > 150
@@ -108,7 +108,7 @@ def test_sentinels_and_a_search_that_found_nothing(rng):
     result = fastpem.search(events[:1000], events[1000:], n_toys=0, rng=0)
     ax = plot.summary(result, events[:1000], events[1000:]).axes[0]
     assert ax.get_xlim()[0] > -1
-    assert "off the axis" in ax.get_title("right")
+    assert "off the axis" in ax.get_legend().get_title().get_text()
     with pytest.raises(ValueError, match="no toys"):
         plot.toys(result)
     with pytest.raises(ValueError, match="no column 'm'"):
@@ -118,7 +118,8 @@ def test_sentinels_and_a_search_that_found_nothing(rng):
 def test_the_core_needs_no_extra():
     code = """
 import sys
-sys.modules.update(dict.fromkeys("matplotlib uproot pyarrow h5py dask awkward pandas".split()))
+extras = "matplotlib uproot pyarrow h5py hist pyhf dask awkward pandas"
+sys.modules.update(dict.fromkeys(extras.split()))
 import fastpem
 fastpem.Mixture([1], [[0]], [[[1]]]).logpdf([0.0])
 fastpem.plot

@@ -28,7 +28,7 @@ def through_version_1(record, path):
 
 def shared_rows(result):
     title, rows = page_of(result)
-    return title, [row for row in rows if row[0] not in ("agreement", *result.nuisances)]
+    return title, [row for row in rows if row[0] not in ("agreement", "local", *result.nuisances)]
 
 
 @pytest.mark.parametrize(

@@ -55,5 +55,6 @@ def test_names_in_a_dict_and_one_that_cannot_be_saved(rng, tmp_path):
 def test_a_path_from_the_home_folder(tmp_path, monkeypatch):
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(tmp_path))
-    fastpem.save(fastpem.UpperLimit(3.0, 4.0), "~/r.json")
-    assert fastpem.load("~/r.json") == fastpem.load(tmp_path / "r.json")
+    limit = fastpem.UpperLimit(3.0, 4.0, (2, 3, 4, 6, 8), 0.9, 1, 0)
+    fastpem.save(limit, "~/r.json")
+    assert fastpem.load("~/r.json") == fastpem.load(tmp_path / "r.json") == limit

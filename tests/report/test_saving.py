@@ -36,6 +36,7 @@ def records():
         "fit": fit,
         "mixture": fit.mixture,
         "limit": fastpem.UpperLimit(3.0, np.inf),
+        "limits": fastpem.limit_scan(result, simulation, data, {2.5: table(signal)}, rng=0),
         "scan": fastpem.InjectionScan(np.ones(1), np.array([[np.nan, 2]]), np.array([True])),
     }
 
@@ -153,7 +154,9 @@ def test_files_of_version_1_still_open():
     drawn = table(background.sample(50, rng=0))
     assert fastpem.fit_signal(drawn, background, rng=0).background is background
     assert load(folder / "scan.json").power.tolist() == [0.0, 1.0]
-    assert load(folder / "limit.json").expected == 4.5
+    limit = load(folder / "limit.json")
+    assert (limit.expected, limit.expected_band[2], limit.confidence) == (4.5, 4.5, 0.95)
+    assert np.isnan([limit.strength, result.local_significance, result.trials_factor]).all()
 
 
 def test_files_of_version_2_still_open():

@@ -39,6 +39,7 @@ class Reconciled(NamedTuple):
     adjustments: Adjustments
     originals: Integers | None  # For each event of the given simulation, the first of its copies.
     ways: dict[int, Way]  # How each variable was rounded here.
+    data_rows: Integers | None = None  # The user's row of each observed event, unless all are kept.
 
     def alike(self, sample: Sample) -> Sample:
         """Other simulated events, such as a signal, as the data would have been stored."""
@@ -81,12 +82,13 @@ def reconcile(simulation: Sample, data: Floats) -> Reconciled:
             precision[name] = _UNEVEN
 
     # Copies go before rounding, which would make other events equal too.
-    simulation, firsts = given, None
+    simulation, firsts, data_rows = given, None, None
     if n_tied == data.shape[1]:
         firsts = originals(given.values, data, len(given.values) * _equal_shares(data))
         simulation = _merged(given, firsts)
         observed = originals(data, simulation.values, len(data) * simulation.shares)
-        data = data if observed is None else data[np.unique(observed)]
+        if observed is not None:
+            data = data[data_rows := np.unique(observed)]
 
     for j, rounding in roundings.items():
         columns = [simulation.values[:, j], data[:, j]]
@@ -98,7 +100,7 @@ def reconcile(simulation: Sample, data: Floats) -> Reconciled:
 
     n_copies = len(given.values) - len(simulation.values), n_observed - len(data)
     adjustments = Adjustments(*n_copies, precision, {}, given.origin.identifiers)
-    return Reconciled(simulation, data, adjustments, firsts, ways)
+    return Reconciled(simulation, data, adjustments, firsts, ways, data_rows)
 
 
 def _merged(sample: Sample, firsts: Integers | None) -> Sample:

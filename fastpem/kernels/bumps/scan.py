@@ -9,9 +9,8 @@ from numba import prange
 
 from fastpem.arrays import Flags, Floats, Integers
 from fastpem.kernels.bumps.deviance import combined_deviance
-from fastpem.kernels.compiler.bits import WORD, list_flagged
 from fastpem.kernels.compiler.jit import allocating, helper
-from fastpem.kernels.compiler.threads import ParallelKernel, check_finished, threads_for
+from fastpem.kernels.compiler.threads import ParallelKernel, check_finished, signed, threads_for
 from fastpem.kernels.compiler.tuning import optimise_for_size
 from fastpem.kernels.layout import copy_row
 
@@ -21,7 +20,7 @@ _MOST_OVERLAP = 0.3  # Of two boxes that both count, as a fraction of their unio
 class Grid(NamedTuple):
     """Views of the pooled events on one grid. A view of one variable has one column of cells."""
 
-    cells: Integers  # (p, events): the cell of each event along each variable
+    shift: int  # A cell of this grid is a fine cell without so many of its lowest bits.
     views: Integers  # (views, 2): the variables along the rows and the columns
     row_spans: Integers  # (spans, 2): the first and the end cell of a box's side
     column_spans: Integers
@@ -32,6 +31,18 @@ class Grid(NamedTuple):
     modelled: Floats  # ...and of its mean according to the background model
 
 
+class DataCells(NamedTuple):
+    """The data of one labelling after another."""
+
+    cells: Integers  # (p, events): the fine cell of each event along each variable
+    bounds: Integers  # (labellings + 1,)
+
+    @classmethod
+    def join(cls, each: list[Integers]) -> DataCells:
+        bounds = np.cumsum([0, *(own.shape[1] for own in each)])
+        return cls(np.hstack(each) if len(each) > 1 else each[0], bounds)
+
+
 @helper
 def _box_sum(table: Floats, box: Floats) -> float:
     top, bottom, left, right = int(box[2]), int(box[3]), int(box[4]), int(box[5])
@@ -39,15 +50,16 @@ def _box_sum(table: Floats, box: Floats) -> float:
 
 
 @helper
-def _summed_areas(row_cells: Integers, column_cells: Integers, table: Floats) -> None:
+def _summed_areas(row_cells: Integers, column_cells: Integers, shift: int, table: Floats) -> None:
     n_rows, n_columns = table.shape[0] - 1, table.shape[1] - 1
     table.fill(0.0)
     if n_columns == 1:
         for cell in row_cells:
-            table[cell + 1, 1] += 1.0
+            table[np.uintp((cell >> shift) + 1), 1] += 1.0
     else:
         for event in range(len(row_cells)):
-            table[row_cells[event] + 1, column_cells[event] + 1] += 1.0
+            top, left = row_cells[event] >> shift, column_cells[event] >> shift
+            table[np.uintp(top + 1), np.uintp(left + 1)] += 1.0
     for row in range(1, n_rows + 1):
         running = 0.0
         for column in range(1, n_columns + 1):
@@ -141,20 +153,15 @@ def _write_merits(
 
 @allocating
 def _scan_labelling(
-    grid: Grid, is_data: Flags, scale: float, narrowness_cost: float, best: Floats
+    grid: Grid, data: DataCells, labelling: int, scale: float, narrowness_cost: float, best: Floats
 ) -> None:
     optimise_for_size()
-    data_rows = np.empty(len(is_data) + WORD, dtype=np.uintp)
-    n_data = list_flagged(is_data, data_rows)
-    data_cells = np.empty((len(grid.cells), n_data), dtype=grid.cells.dtype)
-    for variable in range(len(grid.cells)):
-        for event in range(n_data):
-            data_cells[variable, event] = grid.cells[variable, data_rows[event]]
-
+    own = slice(data.bounds[labelling], data.bounds[labelling + 1])
     counts, strip = np.empty(grid.expected.shape[1:]), np.empty((grid.expected.shape[2], 2))
     found = np.empty((len(grid.row_spans) * len(grid.column_spans), 6))
     for view in range(len(grid.views)):
-        _summed_areas(data_cells[grid.views[view, 0]], data_cells[grid.views[view, 1]], counts)
+        rows, columns = data.cells[grid.views[view, 0]], data.cells[grid.views[view, 1]]
+        _summed_areas(rows[own], columns[own], grid.shift, counts)
         n_found = _list_promising(grid, view, counts, scale, strip, found)
         n_found = _write_merits(grid, view, counts, scale, narrowness_cost, found[:n_found])
         _keep_distinct(found[:n_found], best[view])
@@ -162,33 +169,38 @@ def _scan_labelling(
 
 @ParallelKernel
 def _scan(
-    n_threads: int, grid: Grid, labels: Flags, scales: Floats, narrowness_cost: float, best: Floats
+    n_threads: int,
+    grid: Grid,
+    data: DataCells,
+    scales: Floats,
+    narrowness_cost: float,
+    best: Floats,
 ) -> None:
-    n_labellings, n_finished = len(labels), 0
-    per_view = labels.shape[1] + 10.0 * len(grid.row_spans) * len(grid.column_spans)
+    n_labellings, n_finished = len(scales), 0
+    per_view = 2 * data.bounds[1] + 10.0 * len(grid.row_spans) * len(grid.column_spans)
     if threads_for(n_threads, n_labellings, n_labellings * len(grid.views) * per_view) > 1:
         for labelling in prange(n_labellings):
             _scan_labelling(
-                grid, labels[labelling], scales[labelling], narrowness_cost, best[labelling]
+                grid, data, signed(labelling), scales[labelling], narrowness_cost, best[labelling]
             )
             n_finished += 1
         check_finished(n_finished, n_labellings)
     else:
         for labelling in range(n_labellings):
             _scan_labelling(
-                grid, labels[labelling], scales[labelling], narrowness_cost, best[labelling]
+                grid, data, labelling, scales[labelling], narrowness_cost, best[labelling]
             )
 
 
 def best_boxes(
-    grid: Grid, labels: Flags, scales: Floats, n_boxes: int, narrowness_cost: float
+    grid: Grid, data: DataCells, scales: Floats, n_boxes: int, narrowness_cost: float
 ) -> Floats:
     """The best distinct boxes of each view, for each labelling of the pool.
 
-    `labels` is (labellings, events), and `scales` multiplies each labelling's expectation.
+    `scales` multiplies each labelling's expectation.
     The result is (labellings, views, n_boxes, 6): a merit, which is minus infinity where there is
     no such box, the excess, and the first and end cell along the rows and along the columns.
     """
-    best = np.full((len(labels), len(grid.views), n_boxes, 6), -np.inf)
-    _scan(grid, labels, scales, float(narrowness_cost), out=(best,))
+    best = np.full((len(scales), len(grid.views), n_boxes, 6), -np.inf)
+    _scan(grid, data, scales, float(narrowness_cost), out=(best,))
     return best

@@ -1,4 +1,4 @@
-"""Bins about as wide as the signal, that follow rounded values and keep a sentinel apart."""
+"""The bins of a figure, which keep a sentinel apart."""
 
 from typing import NamedTuple
 
@@ -8,12 +8,10 @@ from numpy.typing import ArrayLike
 
 from fastpem.arrays import Floats
 from fastpem.events.columns import Variable
+from fastpem.interpretation.edges import checked_edges, distinct_values, edges_for
 from fastpem.signal.record import SignalFit
 
-_GLANCE = 100_000
 _FEWEST_TO_BIN = 20
-_OUTERMOST = 2e-4  # The share of events that an axis may leave out at each end.
-_MOST_DISTINCT = 60
 
 
 class Binning(NamedTuple):
@@ -33,14 +31,14 @@ class Binning(NamedTuple):
     ) -> Binning:
         """`shown` are those of a variable's observed `values` that will be drawn."""
         if bins is not None:
-            return cls(np.histogram_bin_edges(shown, bins))
+            return cls(checked_edges(shown, bins))
         sentinel = _sentinel(values)
         guide = shown[shown != sentinel]
         guide = guide if len(guide) > _FEWEST_TO_BIN else values[values != sentinel]
         components = signal.components * (variable in signal.selected_variables)
         peaks = [(c.location[variable], c.width[variable]) for c in components]
         others = [peak for peak in peaks if peak[0] != sentinel]
-        edges = _edges(guide, others, most)
+        edges = edges_for(guide, others, most)
         if len(others) == len(peaks):
             return cls(edges)
         # A signal on the sentinel gets a bin on the left, with an empty one between.
@@ -57,13 +55,9 @@ class Binning(NamedTuple):
             axis.set_ticks([self.slot, *ticks], [f"{x:g}" for x in (self.sentinel, *ticks)])
 
 
-def _distinct(values: Floats) -> tuple[Floats, np.ndarray]:
-    return np.unique(values[:: max(1, len(values) // _GLANCE)], return_counts=True)
-
-
 def _sentinel(values: Floats) -> float:
     """A recurring value far from all others, or NaN."""
-    distinct, counts = _distinct(values)
+    distinct, counts = distinct_values(values)
     for end in (0, -1):
         rest = np.delete(distinct, end)
         if len(rest) > 1 and counts[end] > 1:
@@ -71,26 +65,3 @@ def _sentinel(values: Floats) -> float:
             if np.abs(rest - distinct[end]).min() > spread:
                 return float(distinct[end])
     return np.nan
-
-
-def _edges(values: Floats, peaks: list[tuple[float, float]], most: int) -> Floats:
-    distinct, counts = _distinct(values)
-    step = np.diff(distinct).min(initial=np.ptp(distinct) or 1.0)
-    if np.ptp(distinct) < _MOST_DISTINCT * step:
-        return distinct[0] + step * (np.arange(round(np.ptp(distinct) / step) + 2) - 0.5)
-
-    levels = np.array([_OUTERMOST, 0.25, 0.75, 1 - _OUTERMOST]) * counts.sum()
-    low, first, third, high = distinct[np.searchsorted(counts.cumsum(), levels)]
-    reach = 8 * (third - first) or np.inf  # A long tail would squeeze the rest into one bin.
-    low, high = max(low, first - reach), min(high, third + reach)
-    width = (high - low) / min(max(np.sqrt(len(values)), 12), 0.6 * most)
-    for place, spread in peaks:
-        low = max(min(low, place - 4 * spread), distinct[0])
-        high = min(max(high, place + 4 * spread), distinct[-1])
-        width = min(width, 2 * spread)
-    width = max(width, (high - low) / most, step)
-    low, high = low - step / 2, high + step / 2
-    if width < 20 * step:  # Else bins would hold unequal numbers of possible values.
-        width = step * round(width / step)
-        return low + width * np.arange(np.ceil((high - low) / width - 1e-6) + 1)
-    return np.linspace(low, high, round((high - low) / width) + 1)

@@ -1,11 +1,11 @@
-"""Data, simulation and the fitted signal along one variable, with pulls."""
+"""Data, the processes and the signal along one variable, with pulls or ratios."""
 
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
-from scipy.special import gammaincinv, xlogy
+from scipy.special import xlogy
 
 from fastpem.arrays import Floats
 from fastpem.background.fit import Background
@@ -13,18 +13,32 @@ from fastpem.events.columns import Variable
 from fastpem.events.samples import WeightsLike
 from fastpem.events.tables import EventsLike
 from fastpem.inference.result import SearchResult
+from fastpem.interpretation.histograms import Sums
 from fastpem.printing import counted
 from fastpem.report.figures import canvas
 from fastpem.report.figures.binning import Binning
-from fastpem.report.figures.canvas import AS_TEXT, GIVEN, LEGEND, SIGNAL, SIMULATION
+from fastpem.report.figures.canvas import GIVEN, PROCESSES, SIGNAL
 from fastpem.report.figures.focus import Focus
-from fastpem.report.figures.samples import Samples, Weighted
-from fastpem.report.pages import shown_name
+from fastpem.report.figures.panels import Panels, highest
+from fastpem.report.figures.samples import Samples, Scaled, Shown
 from fastpem.signal.record import SignalFit
 from fastpem.systematics.declared.processes import SimulationLike
 
 _MOST_BINS = 60
-_ONE_SIGMA = 0.158655  # The probability beyond it.
+_STEEP = 30  # A spectrum that falls by this factor gets a log axis, if it has many events.
+_HATCHED: dict[str, Any] = {"hatch": "//////", "color": "grey", "lw": 0}
+
+
+class Looks(NamedTuple):
+    """The options of `distribution`."""
+
+    bins: ArrayLike | None = None
+    focus: bool = True
+    label: str | None = None
+    unit: str | None = None
+    lower: Literal["pull", "ratio"] = "pull"
+    log: bool | None = None
+    overlay: Scaled | None = None
 
 
 def distribution(
@@ -34,103 +48,120 @@ def distribution(
     variable: Variable | None = None,
     *,
     weights: WeightsLike = None,
+    signal: EventsLike = None,
+    signal_weights: WeightsLike = None,
     bins: ArrayLike | None = None,
     focus: bool = True,
+    label: str | None = None,
+    unit: str | None = None,
+    lower: Literal["pull", "ratio"] = "pull",
+    log: bool | None = None,
     ax: Axes | None = None,
 ) -> tuple[Axes, Axes]:
-    """Draw a variable, by default the most telling. Returns the axes of counts and of pulls.
+    """Draw any column, by default the most telling. Returns the upper and the `lower` axes.
 
-    With `focus`, only events that look like the signal in its *other* variables are shown, since a
-    projection of all would hide a small signal. `bins` are a count or edges. `weights` are needed
-    only if the search had them as an array.
+    With `focus`, only events near the signal in its *other* variables are shown, since a projection
+    of all would hide a small signal. `signal` is simulated events to overlay, at their summed
+    weights. `bins` are a count or edges. `label` and `unit` name the axes, and `log` chooses the
+    scale of the counts. `weights` are needed only if the search had them as an array.
     """
+    if lower not in ("pull", "ratio"):
+        raise ValueError(f'`lower` must be "pull" or "ratio", not {lower!r}.')
     samples = Samples.read(result, simulation, data, weights)
     variable = canvas.ranked_variables(samples.signal)[0] if variable is None else variable
-    return draw_distribution(samples, variable, bins, focus, ax)
+    overlay = None if signal is None else samples.simulated_signal(signal, signal_weights)
+    looks = Looks(bins, focus, label, unit, lower, log, overlay)
+    return draw_distribution(samples, variable, looks, ax)
 
 
 def draw_distribution(
-    samples: Samples, variable: Variable, bins: ArrayLike | None, focus: bool, ax: Axes | None
+    samples: Samples, variable: Variable, looks: Looks, ax: Axes | None
 ) -> tuple[Axes, Axes]:
-    signal, column = samples.signal, canvas.column_of(samples.signal, variable)
-    cut = Focus(signal, [variable], focus)
-    observed = samples.data[cut.rows(samples.data), column]
-    binning = Binning.of(signal, variable, samples.data[:, column], observed, _MOST_BINS, bins)
-    edges, observed = binning.edges, binning.placed(observed)
+    signal, cut = samples.signal, Focus(samples.signal, [variable], looks.focus)
+    data, background = samples.data.along(variable), samples.background.along(variable)
+    overlay = looks.overlay and looks.overlay.along(variable)
+    observed = data.places[cut.rows(data.values)]
+    binning = Binning.of(signal, variable, data.places, observed, _MOST_BINS, looks.bins)
+    title = canvas.axis_label(variable, looks.label, looks.unit)
+    panels = Panels.on(ax, 0.25, binning, title, looks.unit)
 
-    def sums_and_squares(events: Weighted) -> list[Floats]:
-        rows = cut.rows(events.values)
-        values, weights = binning.placed(events.values[rows, column]), events.weights[rows]
-        return [np.histogram(values, edges, weights=w)[0] for w in (weights, weights**2)]
+    def sums(events: Shown, among: Any = True) -> Sums:
+        rows = cut.rows(events.values) & among
+        return panels.sums(events.places[rows], events.weights[rows])
 
-    counts = np.histogram(observed, edges)[0].astype(float)
-    expected, variances = sums_and_squares(samples.background)
-    total = expected + sums_and_squares(samples.bump(variable))[0]
-
-    ax, pull_ax = with_lower_axes(canvas.axes_or_new(ax), 0.25)
-    _draw_simulation(ax, edges, expected, np.sqrt(variances), samples.background_label)
-    if samples.is_adjusted:
-        dashed: dict[str, Any] = {
-            "color": GIVEN,
-            "baseline": None,
-            "lw": canvas.scaled(1),
-            "ls": "--",
-        }
-        ax.stairs(sums_and_squares(samples.given)[0], edges, label="Simulation as given", **dashed)
+    counts, expected = panels.sums(observed, np.ones(len(observed))).weights, sums(background)
+    layers = {samples.background_label: expected.weights}
+    if samples.processes:
+        own = samples.background.processes
+        layers = {n: sums(background, own == k).weights for k, n in enumerate(samples.processes)}
+    handles = [panels.data(counts), *_draw_stack(panels, layers, expected)]
+    if samples.is_adjusted and not samples.processes:
+        given = sums(samples.given.along(variable)).weights
+        panels.line(given, "Simulation as given", GIVEN, 1, "--")
+    total = expected.weights + sums(samples.bump(variable, background)).weights
     if signal.components:
-        line: dict[str, Any] = {"color": SIGNAL, "baseline": None, "lw": canvas.scaled(1.6)}
-        ax.stairs(total, edges, label=samples.signal_label, **line)
-        pull_ax.stairs(_pulls(total, expected, variances), edges, **line)
-    highest = draw_data(ax, edges, counts)
-    _draw_pulls(pull_ax, edges, _pulls(counts, expected, variances))
+        panels.line(total, samples.signal_label, SIGNAL, 1.6)
+    tops = np.maximum(highest(counts), total)
+    if overlay:
+        predicted = sums(overlay).weights
+        panels.line(predicted, "Simulated signal", canvas.ink(), 1.2, ":")
+        tops = np.maximum(tops, predicted)
+    draw_lower = _draw_pulls if looks.lower == "pull" else _draw_ratios
+    draw_lower(panels, counts, expected, total if signal.components else None)
 
-    places = binning.placed(np.array([c.location[variable] for c in signal.components]))
-    _set_count_range(ax, max(highest, total.max()), total[np.searchsorted(edges[1:-1], places)])
     n_outside = len(observed) - int(counts.sum())
-    outside = f"{counted(n_outside, 'event')} off the axis" * bool(n_outside)
-    canvas.add_note(ax, "; ".join(filter(None, [cut.note, outside])))
-    ax.legend(loc="best", **LEGEND)
-    ax.set(xlim=edges[[0, -1]], ylabel="Events per bin")
-    binning.label_sentinel(pull_ax.xaxis)
-    pull_ax.set_xlabel(shown_name(variable), **AS_TEXT)
-    return ax, pull_ax
+    outside = [f"{counted(n_outside, 'event')} off the axis"] * bool(n_outside)
+    canvas.add_legend(panels.upper, cut.notes + outside, handles)
+    peaks = [c.location[variable] for c in signal.components if variable in c.location]
+    panels.set_range(tops, _is_steep(panels, total, peaks) if looks.log is None else looks.log)
+    return panels.upper, panels.lower
 
 
-def _draw_simulation(ax: Axes, edges: Floats, expected: Floats, noise: Floats, label: str) -> None:
-    ax.stairs(expected, edges, fill=True, color=SIMULATION, alpha=0.45, label=label)
-    hatched: dict[str, Any] = {"hatch": "//////", "color": SIMULATION, "lw": 0}
-    ax.stairs(expected + noise, edges, baseline=expected - noise, **hatched)
+def _draw_stack(panels: Panels, layers: dict[str, Floats], whole: Sums) -> list[Any]:
+    """The smallest process lies lowest, where a log axis shows it. Returns them from the top."""
+    ax, edges, below, patches = panels.upper, panels.edges, np.zeros(len(whole.weights)), []
+    ranked = sorted(layers.items(), key=lambda layer: -layer[1].sum())
+    if len(ranked) > len(PROCESSES):
+        rest = [counts for _, counts in ranked[len(PROCESSES) - 1 :]]
+        ranked[len(PROCESSES) - 1 :] = [(f"{len(rest)} others", np.sum(rest, axis=0))]
+    for (name, counts), colour in reversed([*zip(ranked, PROCESSES, strict=False)]):
+        above = below + counts / panels.divisors
+        filled: dict[str, Any] = {"fill": True, "color": colour, "alpha": 0.6, "lw": 0}
+        patches.append(ax.stairs(above, edges, baseline=below, label=name, **filled))
+        below = above
+    noise = np.sqrt(whole.squares) / panels.divisors
+    ax.stairs(below + noise, edges, baseline=below - noise, **_HATCHED)
+    return patches[::-1]
 
 
-def draw_data(ax: Axes, edges: Floats, counts: Floats) -> float:
-    """With Garwood's intervals. Returns the highest end."""
-    middles, counts = ((edges[1:] + edges[:-1]) / 2)[counts > 0], counts[counts > 0]
-    low, high = gammaincinv(counts, _ONE_SIGMA), gammaincinv(counts + 1, 1 - _ONE_SIGMA)
-    dots: dict[str, Any] = {"color": canvas.ink(), "ms": canvas.scaled(3), "lw": canvas.scaled(1)}
-    ax.errorbar(middles, counts, (counts - low, high - counts), fmt="o", label="Data", **dots)
-    return float(high.max(initial=1.0))
-
-
-def _draw_pulls(ax: Axes, edges: Floats, pulls: Floats) -> None:
-    ax.stairs(pulls, edges, fill=True, color="grey", alpha=0.7, zorder=0)
+def _draw_pulls(panels: Panels, counts: Floats, expected: Sums, total: Floats | None) -> None:
+    ax, pulls = panels.lower, _pulls(counts, *expected)
+    if total is not None:
+        _draw_signal(panels, _pulls(total, *expected))
+    ax.stairs(pulls, panels.edges, fill=True, color="grey", alpha=0.7, zorder=0)
     ax.axhline(0, color=canvas.ink(), lw=0.6)
     reach = max(3.0, 1.15 * np.abs(pulls).max())
-    ax.set(ylim=(-reach, reach), ylabel="Pull")
+    ax.set_ylim(-reach, reach)
+    ax.set_ylabel("Pull", loc="center")
 
 
-def with_lower_axes(ax: Axes, share: float) -> tuple[Axes, Axes]:
-    """Give the lowest `share` of the axes' place to a second panel."""
-    place = ax.get_subplotspec()
-    if place is None:
-        lower, upper = ax.get_position().splity(share)
-        ax.set_position(upper)
-        pull_ax = ax.figure.add_axes(lower.bounds, sharex=ax)
-    else:
-        grid = place.subgridspec(2, 1, height_ratios=(1 - share, share), hspace=0.02)
-        ax.set_subplotspec(grid[0])
-        pull_ax = ax.figure.add_subplot(grid[1], sharex=ax)
-    ax.tick_params(labelbottom=False)
-    return ax, pull_ax
+def _draw_ratios(panels: Panels, counts: Floats, expected: Sums, total: Floats | None) -> None:
+    ax, divisors = panels.lower, np.where(expected.weights > 0, expected.weights, np.nan)
+    noise = np.sqrt(expected.squares) / divisors
+    ax.stairs(1 + noise, panels.edges, baseline=1 - noise, **_HATCHED)
+    if total is not None:
+        _draw_signal(panels, total / divisors)
+    panels.points(ax, counts, divisors)
+    ax.axhline(1, color=canvas.ink(), lw=0.6)
+    # A few events over almost no background must not set the scale.
+    telling = np.append(counts / divisors, 1)[np.append(counts > 2, True)]
+    reach = 1.25 * max(np.nanmax(np.abs(telling - 1)), 0.04)
+    ax.set_ylim(max(1 - reach, 0), 1 + reach)
+    ax.set_ylabel("Data / bkg.", loc="center", fontsize="small")
+
+
+def _draw_signal(panels: Panels, heights: Floats) -> None:
+    panels.lower.stairs(heights, panels.edges, color=SIGNAL, baseline=None, lw=canvas.scaled(1.6))
 
 
 def _pulls(counts: Floats, expected: Floats, variances: Floats) -> Floats:
@@ -143,9 +174,9 @@ def _pulls(counts: Floats, expected: Floats, variances: Floats) -> Floats:
     return np.sign(counts - expected) * np.sqrt(2 * deviances.clip(min=0))
 
 
-def _set_count_range(ax: Axes, top: float, at_peaks: Floats) -> None:
-    """Logarithmic if the signal would lie flat on the axis. The top is left to the legend."""
-    if top > 30 * at_peaks.min(initial=top) and top > 100:
-        ax.set(yscale="log", ylim=(0.3, top**1.3))
-    else:
-        ax.set_ylim(0, 1.35 * top)
+def _is_steep(panels: Panels, total: Floats, peaks: list[float]) -> bool:
+    """Whether the signal, or a quarter of the spectrum, would lie flat on a linear axis."""
+    heights = total / panels.divisors
+    at_peaks = heights[np.searchsorted(panels.edges[1:-1], panels.binning.placed(np.array(peaks)))]
+    low = at_peaks.min(initial=np.quantile(heights, 0.25))
+    return bool(heights.max() > _STEEP * low and total.max() > 100)

@@ -1,55 +1,53 @@
 """The events that look like the signal in the variables that a figure does not show."""
 
+import math
+
 import numpy as np
 
-from fastpem.arrays import Flags, Floats, Integers
+from fastpem.arrays import Flags, Floats
 from fastpem.events.columns import Variable
-from fastpem.report.pages import shown_name
+from fastpem.report.figures.canvas import ranked_variables
+from fastpem.report.wording import shown_name
+from fastpem.signal.draws import drawn_signal
 from fastpem.signal.record import SignalFit
 
-_SIGNAL_DRAWS = 50_000
 _EFFICIENCY = 0.8
-
-
-def drawn_signal(signal: SignalFit) -> Floats:
-    """Events from the fitted signal, of which only the selected variables mean anything."""
-    values = np.zeros((_SIGNAL_DRAWS * bool(signal.mixture), len(signal.background.variables)))
-    if signal.mixture:
-        transform = signal.background.transform.on_columns(signal.columns)
-        values[:, signal.columns] = transform.inverse(signal.mixture.sample(len(values), rng=0))
-    return values
-
-
-def log_ratio_in(signal: SignalFit, places: Integers, values: Floats) -> Floats:
-    """ln(p_S/p_B) in some of the selected variables."""
-    if not signal.mixture or not signal.reference:
-        return np.zeros(len(values))
-    columns = signal.columns[places]
-    scores = signal.background.transform.on_columns(columns).forward(values[:, columns])
-    own, other = signal.mixture.marginal(places), signal.reference.marginal(places)
-    return own.log_density(scores) - other.log_density(scores)
+_MOST_CUTS = 4
 
 
 class Focus:
-    """A cut that keeps 80% of the signal, since a projection of all events hides a small one."""
+    """Cuts that keep 80% of the signal, since a projection of all events hides a small one.
+
+    They are ranges with round ends, so that a reader can repeat them.
+    """
 
     def __init__(self, signal: SignalFit, shown: list[Variable], is_wanted: bool) -> None:
-        self._signal = signal
-        self._places = np.flatnonzero(
-            [is_wanted and v not in shown for v in signal.selected_variables]
-        )
-        if len(self._places):
-            ratios = log_ratio_in(signal, self._places, drawn_signal(signal))
-            self._least = np.quantile(ratios, 1 - _EFFICIENCY)
+        self._names = signal.background.variables
+        others = (v for v in ranked_variables(signal) if v in signal.selected_variables)
+        names = [name for name in others if is_wanted and name not in shown][:_MOST_CUTS]
+        self.ranges: dict[Variable, tuple[float, float]] = {}
+        if names:
+            drawn, tail = drawn_signal(signal), (1 - _EFFICIENCY ** (1 / len(names))) / 2
+            for name in names:
+                ends = np.quantile(drawn[:, self._names.index(name)], [tail, 1 - tail])
+                self.ranges[name] = _rounded_outward(*ends.tolist())
 
     @property
-    def note(self) -> str:
-        names = [shown_name(self._signal.selected_variables[place]) for place in self._places]
-        if len(names) > 2:
-            return f"Signal-like in {len(names)} other variables"
-        return f"Signal-like in {' and '.join(names)}" if names else ""
+    def notes(self) -> list[str]:
+        return [
+            f"{low:.15g} ≤ {shown_name(name)} ≤ {high:.15g}"
+            for name, (low, high) in self.ranges.items()
+        ]
 
-    def rows(self, values: Floats) -> Flags | slice:
-        if not len(self._places):
-            return slice(None)
-        return log_ratio_in(self._signal, self._places, values) >= self._least
+    def rows(self, values: Floats) -> Flags:
+        passes = np.ones(len(values), dtype=bool)
+        for name, (low, high) in self.ranges.items():
+            column = values[:, self._names.index(name)]
+            passes &= (low <= column) & (column <= high)
+        return passes
+
+
+def _rounded_outward(low: float, high: float) -> tuple[float, float]:
+    power = math.floor(math.log10((high - low) or abs(high) / 1000 or 1.0)) - 1
+    first, last = math.floor(low / 10.0**power), math.ceil(high / 10.0**power)
+    return float(f"{first}e{power}"), float(f"{last}e{power}")

@@ -9,7 +9,7 @@ from fastpem.inference.result import SearchResult, require_result
 from fastpem.printing import page_of
 from fastpem.report.figures import canvas
 from fastpem.report.figures.diagnostics import toys
-from fastpem.report.figures.distributions import draw_distribution
+from fastpem.report.figures.distributions import Looks, draw_distribution
 from fastpem.report.figures.flaws import draw_correction, flawed_variables
 from fastpem.report.figures.planes import draw_pair
 from fastpem.report.figures.samples import Samples
@@ -39,11 +39,11 @@ def summary(
     grid = figure.add_gridspec(n_rows, n_columns)
     panels = (figure.add_subplot(grid[index]) for index in range(n_panels))
     for name in names:
-        draw_distribution(samples, name, None, True, next(panels))
+        draw_distribution(samples, name, Looks(), next(panels))
     if n_selected > 1:
-        draw_pair(signal, samples.data, (names[0], names[1]), True, next(panels))
+        draw_pair(signal, samples.data.sample.values, (names[0], names[1]), True, next(panels))
     for name in flawed:
-        draw_correction(samples, name, None, next(panels))
+        draw_correction(samples, name, Looks(), next(panels))
     if len(result.toys):
         toys(result, ax=next(panels))
     title, rows = page_of(result)

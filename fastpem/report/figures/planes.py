@@ -14,9 +14,9 @@ from fastpem.events.tables import EventsLike
 from fastpem.inference.result import SearchResult
 from fastpem.report.figures import canvas
 from fastpem.report.figures.binning import Binning
-from fastpem.report.figures.canvas import AS_TEXT, LEGEND, SIGNAL
+from fastpem.report.figures.canvas import AS_TEXT, SIGNAL
 from fastpem.report.figures.focus import Focus
-from fastpem.report.pages import shown_name
+from fastpem.report.wording import shown_name
 from fastpem.signal.record import SignalFit
 
 _CONTOURS = {0.68: "solid", 0.95: "dashed"}
@@ -95,7 +95,6 @@ def draw_pair(
         return map(Binning.placed, binnings, points.T, strict=True)
 
     xs, ys = placed(data[:, columns][cut.rows(data)])
-    canvas.add_note(ax, cut.note)
     if len(xs) <= _MOST_DOTS:
         ax.plot(xs, ys, "o", color=canvas.ink(), ms=canvas.scaled(2.5), mew=0, alpha=0.6)
     else:
@@ -109,8 +108,8 @@ def draw_pair(
             label = None if number else f"{share:.0%} of the bump"
             width = canvas.scaled(1.4)
             ax.plot(*placed(curve), color=SIGNAL, ls=style, lw=width, marker="", label=label)
-    if has_legend and ax.get_legend_handles_labels()[0]:
-        ax.legend(loc="best", **LEGEND)
+    if cut.notes or (has_legend and ax.get_legend_handles_labels()[0]):
+        canvas.add_legend(ax, cut.notes).set_frame_on(True)
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     for binning, axis in zip(binnings, (ax.xaxis, ax.yaxis), strict=True):
         binning.label_sentinel(axis)

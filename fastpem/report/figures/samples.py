@@ -5,37 +5,71 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastpem.arrays import Floats
+from fastpem.arrays import Floats, Integers
 from fastpem.background.fit import Background
 from fastpem.bumps.scope import Scope, cut
-from fastpem.events.columns import Variable
+from fastpem.events.columns import Variable, require_name
 from fastpem.events.matching.reconcile import reconcile
 from fastpem.events.samples import Sample, WeightsLike, effective_weights
-from fastpem.events.tables import EventsLike
-from fastpem.inference.inputs import declared_columns, read_simulation_again
+from fastpem.events.tables import EventsLike, Table, open_table
+from fastpem.inference.inputs import declared_columns, read_signal, read_simulation_again
 from fastpem.inference.masks import masked
 from fastpem.inference.result import SearchResult
 from fastpem.inference.sidebands import sidebands_again
+from fastpem.kernels.layout import ABSENT
 from fastpem.report.figures import canvas
-from fastpem.report.figures.focus import drawn_signal, log_ratio_in
 from fastpem.report.verdict import bump_label
+from fastpem.signal.draws import drawn_signal, signal_weights
 from fastpem.signal.record import SignalFit
 from fastpem.systematics.declared.morphing import Morpher
-from fastpem.systematics.declared.processes import SimulationLike
+from fastpem.systematics.declared.processes import SimulationLike, Source, as_process, open_sources
 
 
-class Weighted(NamedTuple):
-    values: Floats
+class Shown(NamedTuple):
+    """Events, and the variable that is drawn."""
+
+    values: Floats  # Of the searched variables.
     weights: Floats  # In observed events.
+    places: Floats
+
+
+class Scaled(NamedTuple):
+    """A sample, the number of observed events that it stands for, and the tables of its rows."""
+
+    sample: Sample
+    total: float
+    tables: list[Table]
+
+    def along(self, variable: Variable) -> Shown:
+        sample = self.sample
+        if variable in sample.variables:
+            places = sample.values[:, sample.variables.index(variable)]
+        else:
+            if not self.tables:
+                require_name(variable, sample.variables, "a Background or in sidebands")
+            places = np.concatenate([table.column(variable) for table in self.tables])[self._rows]
+        return Shown(sample.values, self.total * sample.shares, places)
+
+    @property
+    def processes(self) -> Integers:
+        """The table of each event."""
+        names = self.sample.names, len(self.sample.variables)
+        ends = np.cumsum([table.n_rows(table.matching(*names)) for table in self.tables[:-1]])
+        return np.searchsorted(ends, self._rows, side="right")
+
+    @property
+    def _rows(self) -> Integers:
+        return self.sample.rows_at(np.arange(len(self.sample.values)))
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
     signal: SignalFit
-    given: Weighted  # The simulation before anything was fitted.
-    background: Weighted  # The simulation under the signal.
-    data: Floats
-    is_adjusted: bool
+    given: Scaled  # The simulation before anything was fitted.
+    background: Scaled  # The simulation under the signal.
+    data: Scaled
+    processes: list[str]
+    scope: Scope
     background_label: str
     signal_label: str
 
@@ -49,14 +83,20 @@ class Samples:
     ) -> Samples:
         signal, rng = canvas.signal_of(result), np.random.default_rng(0)
         scope = result.settings.scope if isinstance(result, SearchResult) else Scope()
+        sources, tables = list[Source](), list[Table]()
         if isinstance(result, SearchResult) and scope.resonance:
             sidebands = sidebands_again(result, data)
-            given, values, label = sidebands.simulation(signal), sidebands.data.values, "Sidebands"
+            given, observed, label = sidebands.simulation(signal), sidebands.data, "Sidebands"
         else:
             given, _ = read_simulation_again(signal.background, simulation, weights, {}, rng)
             samples = masked(reconcile(given, signal.background.read_data(data)), {}, scope)[0]
-            given, values, label = samples.simulation, samples.data, "Simulation"
-        fitted, bump, expected = given, "signal", float(len(values))
+            rows = given.rows[:0] if samples.data_rows is None else samples.data_rows
+            observed = replace(given, values=samples.data, weights=ABSENT, rows=rows)
+            given, label, tables = samples.simulation, "Simulation", [open_table(data, "the data")]
+            sources = (
+                [] if isinstance(simulation, Background) else open_sources(simulation, weights)
+            )
+        fitted, bump, expected = given, "signal", float(len(observed.values))
         if isinstance(result, SearchResult):
             bump, expected = (
                 bump_label(result),
@@ -64,26 +104,37 @@ class Samples:
             )
             if result.nuisances or result.correction.terms or result.correction.moves:
                 fitted, label = _adjusted(result, simulation, weights, rng)
-        total = expected
+        total, simulated = expected, [source.table for source in sources]
         if signal.proportion:
             total = signal.n_signal * (1 - signal.proportion) / signal.proportion
-        before = Weighted(given.values, expected * given.shares)
-        after = Weighted(fitted.values, total * fitted.shares)
         return cls(
-            signal, before, after, values, fitted is not given, label, f"With the fitted {bump}"
+            signal,
+            Scaled(given, expected, simulated),
+            Scaled(fitted, total, simulated),
+            Scaled(observed, len(observed.values), tables),
+            [source.name for source in sources if source.name is not None],
+            scope,
+            label,
+            f"With the fitted {bump}",
         )
 
-    def bump(self, variable: Variable) -> Weighted:
-        """Where the signal follows the background, only reweighted simulation can show it."""
+    @property
+    def is_adjusted(self) -> bool:
+        return self.background.sample is not self.given.sample
+
+    def bump(self, variable: Variable, background: Shown) -> Shown:
         signal = self.signal
-        if variable in signal.selected_variables:
-            values = drawn_signal(signal)
-            weights = np.ones(len(values))
-        else:
-            values, weights = self.background
-            ratios = log_ratio_in(signal, np.arange(len(signal.columns)), values)
-            weights = weights * np.exp(ratios - ratios.max())
-        return Weighted(values, weights * signal.n_signal / max(weights.sum(), 1e-300))
+        if variable not in signal.selected_variables:
+            return background._replace(weights=signal_weights(signal, *background[:2]))
+        values = drawn_signal(signal)
+        weights = np.full(len(values), signal.n_signal / len(values))
+        return Shown(values, weights, values[:, canvas.column_of(signal, variable)])
+
+    def simulated_signal(self, events: EventsLike, weights: WeightsLike) -> Scaled:
+        sample = read_signal(self.signal.background, events, weights)
+        kept, share = cut(sample, self.scope, "the signal")
+        table = open_table(as_process(events).events, "the signal")
+        return Scaled(kept, share * (sample.origin.weight_sum or 0), [table])
 
 
 def _adjusted(

@@ -83,6 +83,10 @@ class Source(NamedTuple):
     uncertainty: float = 0
 
 
+def as_process(events: EventsLike) -> Process:
+    return events if isinstance(events, Process) else Process(events)
+
+
 def has_processes(simulation: object) -> bool:
     return isinstance(simulation, Mapping) and any(
         isinstance(value, Process) for value in simulation.values()

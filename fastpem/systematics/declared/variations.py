@@ -77,7 +77,7 @@ class Variation:
 
 def sides_of(declared: dict[str, Any]) -> dict[str, Any]:
     """What was declared for each side, by the name that messages give it."""
-    sides = [side for name, given in declared.items() for side in _named_sides(name, given).items()]
+    sides = [side for name, given in declared.items() for side in named_sides(name, given).items()]
     if len(dict(sides)) < len(sides):
         raise ValueError("A variation is named like the side of an UpDown. Rename it.")
     return dict(sides)
@@ -85,12 +85,12 @@ def sides_of(declared: dict[str, Any]) -> dict[str, Any]:
 
 def variations_from(declared: dict[str, Any], sides: dict[str, Side]) -> dict[str, Variation]:
     return {
-        name: Variation(tuple(sides[side] for side in _named_sides(name, given)))
+        name: Variation(tuple(sides[side] for side in named_sides(name, given)))
         for name, given in declared.items()
     }
 
 
-def _named_sides(name: str, given: Any) -> dict[str, Any]:
+def named_sides(name: str, given: Any) -> dict[str, Any]:
     if isinstance(given, UpDown):
         return {f"{name} (up)": given.up, f"{name} (down)": given.down}
     return {name: given}
@@ -132,7 +132,7 @@ def columns_of(
 ) -> dict[str, tuple[str, ...]]:
     """The variations that were declared as the names of columns of weights."""
     sides = {
-        name: (*_named_sides(name, given).values(),) for name, given in (declared or {}).items()
+        name: (*named_sides(name, given).values(),) for name, given in (declared or {}).items()
     }
     return {
         name: own

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,8 +20,9 @@ from fastpem.events.matching.reconcile import Reconciled, reconcile
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.tables import EventsLike
 from fastpem.inference.inputs import read_signal, read_simulation_again, whole_number
-from fastpem.inference.result import SearchResult, require_result
+from fastpem.inference.result import SearchResult
 from fastpem.inference.sidebands import sidebands_again
+from fastpem.interpretation.blind import Blind, SearchOptions, result_or_blind
 from fastpem.permutation.pool import Pool, pool_events
 from fastpem.printing import Printable
 from fastpem.progress import progress_bar
@@ -61,7 +62,7 @@ class InjectionScan(Printable):
 
 
 def injection_scan(
-    result: SearchResult,
+    result: SearchResult | None,
     simulation: SimulationLike | Background,
     signal: EventsLike,
     yields: ArrayLike,
@@ -71,13 +72,15 @@ def injection_scan(
     n_experiments: int = 50,
     rng: RandomSource = None,
     progress: bool | None = None,
+    **options: Unpack[SearchOptions],
 ) -> InjectionScan:
     """Repeat a search on background with a signal added, to measure its statistical power.
 
     Parameters
     ----------
-    result : SearchResult
-        The search whose settings and correction are used. Its variations are not fitted.
+    result : SearchResult or None
+        The search whose settings and correction are used, or None to work blind. Variations are
+        not fitted.
     simulation, signal : array, table or paths
         That search's simulation, and simulated signal events, of which only the shape matters.
         After `search_sidebands`, its data take the place of the simulation.
@@ -87,6 +90,8 @@ def injection_scan(
         By default, the column of weights that the search had.
     n_experiments : int
         For each yield.
+    **options
+        To work blind, as in `upper_limit`.
 
     Examples
     --------
@@ -97,15 +102,15 @@ def injection_scan(
     >>> scan.power.tolist()
     [1.0]
     """
-    require_result(result)
     n_experiments = whole_number(n_experiments, "n_experiments", 1, 10**6)
     generator = np.random.default_rng(rng)
-    scope, planted = result.settings.scope, read_signal(result.background, signal, signal_weights)
+    search = result_or_blind(result, simulation, weights, None, options, generator, progress)
+    scope, planted = search.settings.scope, read_signal(search.background, signal, signal_weights)
     means = _checked_yields(yields, planted)
-    modelling, model = result.background.settings, result.settings.signal_model
+    modelling, model = search.background.settings, search.settings.signal_model
     planted, efficiency = cut(planted, scope, "the signal")
     experiments: _OverSimulation | _OverSidebands
-    if scope.resonance:
+    if result and scope.resonance:
         if simulation is None:
             raise ValueError("After a search in sidebands, pass the data in place of `simulation`.")
         sidebands = sidebands_again(result, simulation)
@@ -115,21 +120,21 @@ def injection_scan(
         planted, share = sidebands.in_range(planted)
         efficiency *= share
     else:
-        sample, _ = read_simulation_again(result.background, simulation, weights, {}, generator)
-        sample, _ = cut(result.correction.applied_to(sample), scope)
-        pool, samples = _background_pool(result, sample, generator)
-        correction = result.correction if result.settings.mismodelling else None
+        sample, _ = read_simulation_again(search.background, simulation, weights, {}, generator)
+        sample, _ = cut(search.correction.applied_to(sample), scope)
+        pool, samples = _background_pool(search, sample, generator)
+        correction = search.correction if search.settings.mismodelling else None
         experiments, planted = _OverSimulation(sample, correction, pool), samples.alike(planted)
     background = experiments.pool
 
-    toys = result.toys
-    if len(toys) < _N_TOYS or result.nuisances:
+    toys = result.toys if result and not result.nuisances else np.empty(0)
+    if len(toys) < _N_TOYS:
         pool = experiments.with_data(
             background.toy(generator).labels[0], planted.values[:0], generator
         )
-        search = prepare_search(experiments.corrected(pool), modelling, model, generator, progress)
+        bumps = prepare_search(experiments.corrected(pool), modelling, model, generator, progress)
         seed = np.random.SeedSequence(generator.integers(2**63))
-        toys = ToyRun(BumpTest(search), seed).run(range(_N_TOYS), None, None, progress).statistics
+        toys = ToyRun(BumpTest(bumps), seed).run(range(_N_TOYS), None, None, progress).statistics
 
     statistics = np.empty((len(means), n_experiments))
     with progress_bar(progress, "Injecting", "experiments", statistics.size) as bar:
@@ -143,8 +148,8 @@ def injection_scan(
                 added = _draw(planted, generator.poisson(mean), generator)
                 pool = experiments.corrected(experiments.with_data(toy.labels[0], added, generator))
                 labelling = replace(pool.observed, pulls=pool.observed.pulls + toy.pulls)
-                search = prepare_search(pool, blind_model, model, generator)
-                row[experiment] = strongest_bumps(search, labelling).statistics[0]
+                bumps = prepare_search(pool, blind_model, model, generator)
+                row[experiment] = strongest_bumps(bumps, labelling).statistics[0]
                 bar.update()
     n_simulated = len(background.is_data) - background.n_data
     tail = fit_tail(toys, log_labellings(n_simulated, background.n_data))
@@ -177,7 +182,7 @@ class _OverSidebands(NamedTuple):
 
 
 def _background_pool(
-    result: SearchResult, simulation: Sample, rng: np.random.Generator
+    result: SearchResult | Blind, simulation: Sample, rng: np.random.Generator
 ) -> tuple[Pool, Reconciled]:
     """Events from which both samples of an experiment are drawn.
 

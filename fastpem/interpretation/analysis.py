@@ -1,0 +1,104 @@
+"""The samples of a search, read again and adjusted as they were there."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fastpem.background.fit import Background
+from fastpem.bumps.scope import cut
+from fastpem.events.matching.reconcile import Adjustments, Reconciled, reconcile
+from fastpem.events.samples import Sample, WeightsLike
+from fastpem.events.tables import EventsLike
+from fastpem.inference.comparison import Question, adjust
+from fastpem.inference.inputs import read_simulation_again, variations_again
+from fastpem.inference.masks import masked
+from fastpem.inference.result import SearchResult
+from fastpem.inference.sidebands import sidebands_again
+from fastpem.interpretation.blind import Blind
+from fastpem.sidebands.background import Sidebands
+from fastpem.systematics.adjustment import Adjusted
+from fastpem.systematics.declared.processes import SimulationLike
+from fastpem.systematics.declared.variations import (
+    Variation,
+    VariationsLike,
+    checked_variations,
+    following,
+    require_plausible,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    search: SearchResult | Blind
+    samples: Reconciled  # Without what is masked.
+    variations: dict[str, Variation]
+    sidebands: Sidebands | None = None
+
+    @classmethod
+    def read(
+        cls,
+        search: SearchResult | Blind,
+        simulation: SimulationLike | Background | None,
+        data: EventsLike,
+        weights: WeightsLike,
+        variations: VariationsLike,
+        rng: np.random.Generator,
+    ) -> Analysis:
+        background, scope = search.background, search.settings.scope
+        if (data is None) != isinstance(search, Blind):
+            raise ValueError("Give both the result and its data, or None for both to work blind.")
+        if isinstance(search, SearchResult) and scope.resonance:
+            sidebands = sidebands_again(search, data)
+            samples = _as_they_are(sidebands.simulation(), sidebands.data.values)
+            return cls(search, samples, {}, sidebands)._with_the_same_data()
+        declared = (
+            checked_variations(variations)
+            if isinstance(search, Blind)
+            else variations_again(search, variations)
+        )
+        sample, varied = read_simulation_again(background, simulation, weights, declared, rng)
+        require_plausible(varied, has_rate=search.settings.expected_background is not None)
+        if isinstance(search, Blind):
+            samples, varied, _ = masked(_as_they_are(sample, sample.values[:0]), varied, scope)
+            typical = search.typical_data(samples.simulation, rng)
+            return cls(search, samples._replace(data=typical), varied)
+        samples = reconcile(sample, background.read_data(data))
+        samples, varied, _ = masked(samples, following(varied, samples), scope)
+        return cls(search, samples, varied)._with_the_same_data()
+
+    @property
+    def is_blind(self) -> bool:
+        return isinstance(self.search, Blind)
+
+    @cached_property
+    def adjusted(self) -> Adjusted:
+        """The simulation, fitted to the data without any signal."""
+        (simulation, data, *_), search = self.samples, self.search
+        settings = replace(search.settings, mismodelling=None) if self.is_blind else search.settings
+        modelling = search.background.settings
+        return adjust(
+            Question(
+                simulation, self.variations, data, None, modelling, settings, search.seed, False
+            )
+        )[1]
+
+    def selected(self, simulated: Sample, role: str = "the signal") -> tuple[Sample, float]:
+        """Other simulated events as the search would have seen them, and their share of all."""
+        kept, share = cut(simulated, self.search.settings.scope, role)
+        if self.sidebands:
+            kept, in_range = self.sidebands.in_range(kept)
+            return kept, share * in_range
+        return kept if self.is_blind else self.samples.alike(kept), share
+
+    def _with_the_same_data(self) -> Analysis:
+        if (n_events := len(self.samples.data)) != self.search.n_observed:
+            raise ValueError(
+                f"The search had {self.search.n_observed:,} observed events, but `data` has "
+                f"{n_events:,}. Pass the same data, or search these first."
+            )
+        return self
+
+
+def _as_they_are(simulation: Sample, data: np.ndarray) -> Reconciled:
+    return Reconciled(simulation, data, Adjustments(), None, {})
