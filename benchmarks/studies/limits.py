@@ -97,7 +97,7 @@ def with_pyhf(problem, counts, confidence=0.95):
     with warnings.catch_warnings(action="ignore"):  # Its dependencies warn of deprecations.
         import pyhf
 
-        ends = {"hi": 1 + uncertainty, "lo": 1 / (1 + uncertainty)}
+        ends = {"hi": np.exp(uncertainty), "lo": np.exp(-uncertainty)}
         size = ("normsys", ends) if uncertainty < np.inf else ("normfactor", None)
         up, down = (background * (1 + side * problem.changes) for side in (1, -1))
         noise = np.sqrt(background * background.sum() / N_SIMULATED)

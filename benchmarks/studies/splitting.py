@@ -60,16 +60,16 @@ def prepared(name):
 
 def plain_toys(name, shard):
     run, size = ToyRun(prepared(name), np.random.SeedSequence(0)), N_TOYS // N_SHARDS
-    started = time.perf_counter()
+    started = time.process_time()
     toys = run.run(range(shard * size, (shard + 1) * size), None, None, False).statistics
-    return toys, (time.perf_counter() - started) / size
+    return toys, (time.process_time() - started) / size
 
 
 def by_splitting(name, statistics, seed):
     """Z and its error at each statistic, and the seconds. The runs go on to 5 sigma."""
-    run, started = ToyRun(prepared(name), np.random.SeedSequence([seed, 1])), time.perf_counter()
+    run, started = ToyRun(prepared(name), np.random.SeedSequence([seed, 1])), time.process_time()
     run.split(range(1000), np.inf, ndtr(-5), None, False)
-    seconds, estimates = time.perf_counter() - started, [run.count(t).estimate for t in statistics]
+    seconds, estimates = time.process_time() - started, [run.count(t).estimate for t in statistics]
     return [(significance(e.p_value), significance_error(e), seconds) for e in estimates]
 
 

@@ -101,7 +101,7 @@ class Hypotheses:
         if (rate := adjusted.rate(adjusted.fit, total)).n_counted:
             # The noise of the simulation is in its template already.
             variance = 1 / rate.n_counted - 1 / adjusted.simulation.origin.effective_size
-            total, width = rate.expected, math.log1p(math.sqrt(max(variance, 0)))
+            total, width = rate.expected, min(math.sqrt(max(variance, 0)), FREE)
         return search.n_expected if isinstance(search, Blind) else total, width
 
     def _shifts(self, bins: Integers, n_bins: int) -> tuple[Floats, Floats]:
