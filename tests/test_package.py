@@ -1,16 +1,20 @@
 import ast
 import doctest
 import inspect
+import os
 import re
 import shlex
+import shutil
 import signal
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 
 import fastpem
+from benchmarks.studies import public_data
 from fastpem.__main__ import main
 from fastpem.commands.demo import demo
 
@@ -34,6 +38,7 @@ LAYERS = [
     "events",
     "kernels",
 ]
+NUMBER = r"(-?\d+(?:\.\d+)?(?:e-?\d+)?)"
 COMMON = {"rng", "progress"}
 DOCUMENTED_CALLS = [
     name
@@ -53,6 +58,12 @@ def test_imports_run_one_way(layer):
                 assert not any(name.startswith(tuple(forbidden)) for name in names), path
 
 
+@pytest.fixture
+def style_of_its_own():
+    with matplotlib.rc_context():
+        yield
+
+
 def write_four_leptons(path):
     """A stand-in with the columns of the ATLAS file, which is not in this repository."""
     rng = np.random.default_rng(0)
@@ -60,21 +71,40 @@ def write_four_leptons(path):
     pd.DataFrame(columns).assign(weight=0.01).to_csv(path, index=False)
 
 
+def assert_reads_alike(printed, shown):
+    """The same words, and nearly the same numbers, since another CPU may round differently."""
+    ours, theirs = (re.split(NUMBER, text.replace(",", "")) for text in (printed, shown))
+    assert ours[::2] == theirs[::2]
+    assert [*map(float, ours[1::2])] == pytest.approx([*map(float, theirs[1::2])], 0.1, 0.011)
+
+
+@pytest.mark.usefixtures("style_of_its_own")
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
 )
-def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
+def test_examples_print_what_is_shown_and_links_resolve(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *handler: None)
-    write_four_leptons(tmp_path / "newData.csv")
     text, namespace = page.read_text(encoding="utf-8"), {}
-    for language, example in re.findall(r"```(python|sh)\n(.*?)```", text, flags=re.DOTALL):
+    has_stand_in = "newData.csv" in text and "FASTPEM_DATA" not in os.environ
+    if has_stand_in:
+        write_four_leptons(tmp_path / "newData.csv")
+    elif "newData.csv" in text:
+        shutil.copy(public_data.folder("atlas_zz4l") / "newData.csv", tmp_path)
+    for language, example in re.findall(r"```(python|sh|text)\n(.*?)```", text, flags=re.DOTALL):
         if language == "python" and "__main__" not in example:
+            capsys.readouterr()
             exec(example, namespace)
+        elif language == "text" and (printed := capsys.readouterr().out) and not has_stand_in:
+            assert_reads_alike(printed, example)
         elif example.startswith("fastpem ") and "$" not in example:
             main(shlex.split(example.replace("\\\n", ""))[1:])
     for link in re.findall(r"\]\(([\w/.-]+\.(?:md|png))", text):
         assert (page.parent / link).exists()
+    for link, anchor in re.findall(r"\]\(([\w/.-]+\.md)?#([\w-]+)\)", text):
+        target = (page.parent / link).read_text(encoding="utf-8") if link else text
+        headings = re.findall(r"^#+ (.*)", target.lower(), flags=re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in headings]
 
 
 @pytest.mark.parametrize("name", DOCUMENTED_CALLS)

@@ -10,6 +10,7 @@ from fastpem.arrays import Floats
 _GLANCE = 100_000
 _OUTERMOST = 2e-4  # The share of events that an axis may leave out at each end.
 _MOST_DISTINCT = 60
+_LEAST_SHOWN = 0.2  # Of the events' range.
 _ROUND_WIDTHS = np.array([1, 1.5, 2, 2.5, 3, 4, 5, 8, 10])
 _MOST_GIVEN = 100_000
 
@@ -47,6 +48,13 @@ def edges_for(values: Floats, peaks: list[tuple[float, float]], most: int) -> Fl
         low = max(min(low, place - 4 * spread), distinct[0])
         high = min(max(high, place + 4 * spread), distinct[-1])
         width = min(width, 1.2 * spread)
+    if peaks and high - low > most * width:  # The axis closes in on the peaks, but not too far.
+        first, last = (
+            end(p + side * 4 * s for p, s in peaks) for end, side in ((min, -1), (max, 1))
+        )
+        length = min(max(most * width, _LEAST_SHOWN * (high - low), last - first), high - low)
+        low = np.clip((first + last - length) / 2, low, high - length)
+        high = low + length
     width = max(width, (high - low) / most, step)
     if width < 20 * step:  # Else bins would hold unequal numbers of possible values.
         low, high = low - step / 2, high + step / 2

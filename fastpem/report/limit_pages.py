@@ -1,7 +1,8 @@
 """What `print` and a notebook show of limits and injection scans."""
 
 import math
-from collections.abc import Sequence
+
+import numpy as np
 
 from fastpem.interpretation.hypotheses import UpperLimit
 from fastpem.interpretation.injection import EVIDENCE, InjectionScan
@@ -28,7 +29,7 @@ def _scan_page(scan: InjectionScan) -> Page:
 
 @page_of.register
 def _limit_page(limit: UpperLimit) -> Page:
-    rows = [("expected limit", _with_band(limit.expected, limit.expected_band))]
+    rows = [("expected limit", _with_band(limit, limit.expected))]
     title = f"At most {_digits(limit.n_signal, limit.expected)} signal events, {_level(limit)}"
     if math.isnan(limit.n_signal):
         title = f"Expected limit on the signal events, without data, {_level(limit)}"
@@ -42,11 +43,13 @@ def _limit_page(limit: UpperLimit) -> Page:
 
 @page_of.register
 def _limit_scan_page(scan: LimitScan) -> Page:
+    typical = float(np.median(scan.expected_band[:, 2]))
+
     def text(limit: UpperLimit) -> str:
-        expected = f"expected {_with_band(limit.expected, limit.expected_band)}"
+        expected = f"expected {_with_band(limit, typical)}"
         if math.isnan(limit.n_signal):
             return expected
-        observed = _digits(limit.n_signal, limit.expected)
+        observed = _digits(limit.n_signal, typical)
         return f"{observed}, {expected}; local Z = {limit.local_significance:.1f}"
 
     title = f"Upper limits on the signal events, {_level(next(iter(scan.limits.values())))}"
@@ -59,10 +62,10 @@ def _level(limit: UpperLimit) -> str:
     return f"at {100 * limit.confidence:g}% confidence{method}"
 
 
-def _with_band(median: float, band: Sequence[float]) -> str:
-    if math.isnan(band[0]):
-        return _digits(median, median)
-    lowest, low, middle, high, highest = rounded(band, median / 10)
+def _with_band(limit: UpperLimit, typical: float) -> str:
+    if math.isnan(limit.expected_band[0]):
+        return _digits(limit.expected, typical)
+    lowest, low, middle, high, highest = rounded(limit.expected_band, typical / 10)
     return f"{middle} (1 sigma: {low} to {high}; 2 sigma: {lowest} to {highest})"
 
 

@@ -22,7 +22,7 @@ class Binning(NamedTuple):
     @classmethod
     def of(
         cls,
-        signal: SignalFit,
+        signal: SignalFit | None,
         variable: Variable,
         values: Floats,
         shown: Floats,
@@ -35,7 +35,7 @@ class Binning(NamedTuple):
         sentinel = _sentinel(values)
         guide = shown[shown != sentinel]
         guide = guide if len(guide) > _FEWEST_TO_BIN else values[values != sentinel]
-        components = signal.components * (variable in signal.selected_variables)
+        components = signal.components if signal and variable in signal.selected_variables else ()
         peaks = [(c.location[variable], c.width[variable]) for c in components]
         others = [peak for peak in peaks if peak[0] != sentinel]
         edges = edges_for(guide, others, most)

@@ -77,11 +77,11 @@ def add_legend(ax: Axes, notes: Sequence[str] = (), first: Sequence[Any] = ()) -
         [str(handle.get_label()) for handle in handles],
         loc="upper right",
         title="\n".join(notes),
-        title_fontsize="x-small",
+        title_fontsize="small",
         alignment="left",
         labelspacing=0.25,
         handlelength=1.4,
-        **LEGEND | {"fontsize": "x-small"},
+        **LEGEND,
     )
     for text in (legend.get_title(), *legend.get_texts()):
         text.set(**AS_TEXT)

@@ -58,7 +58,7 @@ def draw_correction(
     samples: Samples, variable: Variable, looks: Looks, ax: Axes | None
 ) -> tuple[Axes, Axes]:
     observed = samples.data.along(variable).places
-    binning = Binning.of(samples.signal, variable, observed, observed, _MOST_BINS, looks.bins)
+    binning = Binning.of(None, variable, observed, observed, _MOST_BINS, looks.bins)
     title = canvas.axis_label(variable, looks.label, looks.unit)
     panels = Panels.on(ax, 0.35, binning, title, looks.unit)
     edges, counts = binning.edges, panels.sums(observed, np.ones(len(observed))).weights

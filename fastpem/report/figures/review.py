@@ -63,7 +63,9 @@ def local_p_values(
         ax.text(1.01, ndtr(-z), f"{z}σ", color=SIGNAL, fontsize="small", **where)
     ax.set(yscale="log", ylabel="Local p-value")
     ax.margins(x=0)
-    canvas.leave_room(ax, ndtr(-highest - 0.5), 0.5)
+    canvas.leave_room(ax, lowest := ndtr(-highest - 0.5), 0.5)
+    ax.set_yticks([tick for tick in ax.get_yticks() if lowest <= tick <= 1])
+    ax.set_yticks([], minor=True)
     ax.set_xlabel(canvas.axis_label(variable, label, unit), **AS_TEXT)
     return ax
 
