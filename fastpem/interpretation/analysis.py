@@ -1,10 +1,10 @@
 """The samples of a search, read again and adjusted as they were there."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from fastpem.arrays import Floats
 from fastpem.background.fit import Background
 from fastpem.bumps.scope import cut
 from fastpem.events.matching.reconcile import Adjustments, Reconciled, reconcile
@@ -17,6 +17,8 @@ from fastpem.inference.result import SearchResult
 from fastpem.inference.sidebands import sidebands_again
 from fastpem.interpretation.blind import Blind
 from fastpem.sidebands.background import Sidebands
+from fastpem.signal.excesses import CLEAR_STATISTIC
+from fastpem.signal.record import SignalFit
 from fastpem.systematics.adjustment import Adjusted
 from fastpem.systematics.declared.processes import SimulationLike
 from fastpem.systematics.declared.variations import (
@@ -71,17 +73,28 @@ class Analysis:
     def is_blind(self) -> bool:
         return isinstance(self.search, Blind)
 
-    @cached_property
-    def adjusted(self) -> Adjusted:
-        """The simulation, fitted to the data without any signal."""
-        (simulation, data, *_), search = self.samples, self.search
+    @property
+    def clear_signal(self) -> SignalFit | None:
+        """What the search found, if that is no fluctuation."""
+        search = self.search
+        if isinstance(search, Blind) or not search.statistic > CLEAR_STATISTIC:
+            return None
+        return search.signal if search.signal.components else None
+
+    def adjusted(self, simulation: Sample, data: Floats) -> Adjusted:
+        """The simulation, fitted to these data as if they were all background."""
+        search, modelling = self.search, self.search.background.settings
         settings = replace(search.settings, mismodelling=None) if self.is_blind else search.settings
-        modelling = search.background.settings
-        return adjust(
-            Question(
-                simulation, self.variations, data, None, modelling, settings, search.seed, False
-            )
-        )[1]
+        given = simulation, self.variations, data
+        return adjust(Question(*given, None, modelling, settings, search.seed, False))[1]
+
+    def n_searchable(self, simulated: Sample) -> int:
+        """The events that lie neither in a mask nor beyond the sidebands."""
+        flags = self.search.settings.scope.keeps(simulated.values, simulated.variables)
+        if self.sidebands:
+            masses = simulated.values[:, self.sidebands.redrawing.column]
+            flags &= masses == masses.clip(*self.sidebands.redrawing.spectrum.edges[[0, -1]])
+        return int(flags.sum())
 
     def selected(self, simulated: Sample, role: str = "the signal") -> tuple[Sample, float]:
         """Other simulated events as the search would have seen them, and their share of all."""
@@ -100,5 +113,5 @@ class Analysis:
         return self
 
 
-def _as_they_are(simulation: Sample, data: np.ndarray) -> Reconciled:
+def _as_they_are(simulation: Sample, data: Floats) -> Reconciled:
     return Reconciled(simulation, data, Adjustments(), None, {})

@@ -86,6 +86,8 @@ def result_or_blind(
     rng: np.random.Generator,
     progress: bool | None,
 ) -> SearchResult | Blind:
+    if "variations" in options:
+        raise TypeError("An injection scan fits no `variations`. Leave them out.")
     if unknown := sorted(set(options) - SearchOptions.__optional_keys__):
         raise TypeError(f"Got an unexpected keyword argument {unknown[0]!r}.")
     if result is not None:

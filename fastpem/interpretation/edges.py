@@ -32,8 +32,13 @@ def distinct_values(values: Floats) -> tuple[Floats, np.ndarray]:
     return np.unique(values[:: max(1, len(values) // _GLANCE)], return_counts=True)
 
 
-def edges_for(values: Floats, peaks: list[tuple[float, float]], most: int) -> Floats:
-    """Up to about `most` bins, no wider than the `peaks`, which are (place, width)."""
+def edges_for(
+    values: Floats, peaks: list[tuple[float, float]], most: int, closes_in: bool = False
+) -> Floats:
+    """Up to about `most` bins, no wider than the `peaks`, which are (place, width).
+
+    If that takes more, the range stays whole unless it `closes_in` on the peaks.
+    """
     distinct, counts = distinct_values(values)
     step = np.diff(distinct).min(initial=np.ptp(distinct) or 1.0)
     if np.ptp(distinct) < _MOST_DISTINCT * step:
@@ -48,7 +53,7 @@ def edges_for(values: Floats, peaks: list[tuple[float, float]], most: int) -> Fl
         low = max(min(low, place - 4 * spread), distinct[0])
         high = min(max(high, place + 4 * spread), distinct[-1])
         width = min(width, 1.2 * spread)
-    if peaks and high - low > most * width:  # The axis closes in on the peaks, but not too far.
+    if closes_in and peaks and high - low > most * width:
         first, last = (
             end(p + side * 4 * s for p, s in peaks) for end, side in ((min, -1), (max, 1))
         )

@@ -65,6 +65,7 @@ def to_hist(
     given = variable, bins, weights, signal_weights, variations, np.random.default_rng(rng)
     found = histograms_of(Request(result, simulation, data, signal, *given))
     named = [("data", found.data), ("signal", found.signal)]
+    named += [("signal_in_background", found.leak)] if found.leak else []
     for process, part in found.processes.items():
         named.append((process, part.nominal))
         for name, sides in part.variations.items():
@@ -122,6 +123,8 @@ def to_pyhf(
     is_implied = all(part.uncertainty == math.inf for part in parts)
     total = [] if is_implied else _size(_TOTAL, deviation / count)
     observed, excess = _inner(found.data.weights), _inner(found.signal.weights)
+    if found.leak:
+        excess = (excess - _inner(found.leak.weights)).clip(min=0)
     background = np.sum([_inner(part.nominal.weights) for part in parts], axis=0)
     is_used = (background > 0) | (observed > 0) | (excess > 0)
     if not (excess.sum() > 0 and background.sum() > 0):
@@ -137,14 +140,18 @@ def to_pyhf(
     strength = _modifier(_STRENGTH, "normfactor", None)
     samples.append({"name": "signal", "data": excess[is_used].tolist(), "modifiers": [strength]})
     largest = max(10.0, (2 * observed[excess > 0].sum() + 30) / excess.sum())
-    bounds = {"name": _STRENGTH, "bounds": [[0, largest]], "inits": [1.0]}
+    # pyhf would hold a free factor below 10, and make a signal of the rest.
+    sizes = {name: 1 + own.pull for name, own in result.nuisances.items() if own.is_free}
+    free = [{"name": _STRENGTH, "bounds": [[0, largest]], "inits": [1.0]}] + [
+        {"name": name, "bounds": [[0, max(10.0, 100 * size)]], "inits": [size]}
+        for name, size in sizes.items()
+        if name in found.processes and found.processes[name].uncertainty == math.inf
+    ]
     return pyhf.Workspace(
         {
             "channels": [{"name": "search", "samples": samples}],
             "observations": [{"name": "search", "data": observed[is_used].tolist()}],
-            "measurements": [
-                {"name": "fastpem", "config": {"poi": _STRENGTH, "parameters": [bounds]}}
-            ],
+            "measurements": [{"name": "fastpem", "config": {"poi": _STRENGTH, "parameters": free}}],
             "version": "1.0.0",
         }
     )

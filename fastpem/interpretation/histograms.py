@@ -22,7 +22,7 @@ from fastpem.systematics.declared.variations import VariationsLike, named_sides,
 
 CORRECTION = "correction"
 
-_MOST_BINS = 60
+_MOST_BINS = 100
 
 type Quantity = Callable[[Floats], Floats]
 
@@ -77,6 +77,7 @@ class Histograms(NamedTuple):
     data: Sums
     signal: Sums
     processes: dict[str, Part[Sums]]
+    leak: Sums | None  # What a simulated signal adds to a background from sidebands.
 
 
 def histograms_of(request: Request) -> Histograms:
@@ -87,8 +88,12 @@ def histograms_of(request: Request) -> Histograms:
     whole = Weighted(*map(np.concatenate, zip(*(p.nominal for p in parts.values()), strict=True)))
     quantity, signal = _quantity_and_signal(request, analysis, whole)
     if variable is not None:
-        places = quantity(observed)
-        peak = _peak(quantity(signal.values), signal.weights)
+        own = quantity(signal.values)
+        peak = _peak(own, signal.weights)
+        # A simulated signal may lie beyond the data.
+        places = np.append(
+            quantity(observed), [own.min(), own.max()][: 2 * (request.signal is not None)]
+        )
         edges = (
             edges_for(places, [peak], _MOST_BINS) if bins is None else checked_edges(places, bins)
         )
@@ -105,7 +110,13 @@ def histograms_of(request: Request) -> Histograms:
 
     counts = binned(Weighted(observed, np.ones(len(observed))))
     processes = {name: part.map(binned) for name, part in parts.items()}
-    return Histograms(edges, counts, binned(signal), processes)
+    leak = None
+    if analysis.sidebands and request.signal is not None:
+        copies = analysis.sidebands.copies_of(signal.values, rng)
+        leak = binned(
+            Weighted(np.vstack([*copies]), np.tile(signal.weights / len(copies), len(copies)))
+        )
+    return Histograms(edges, counts, binned(signal), processes, leak)
 
 
 def _background(request: Request, analysis: Analysis) -> dict[str, Part[Weighted]]:
@@ -147,7 +158,7 @@ def _as_declared(request: Request, analysis: Analysis) -> Iterator[tuple[str, Pa
     """Each process is read alone, with each side of a variation as a variation of its own."""
     result, simulation, weights = request.result, request.simulation, request.weights
     if analysis.sidebands:
-        sample = analysis.sidebands.simulation(result.signal)
+        sample = analysis.sidebands.simulation(result.signal if request.signal is None else None)
         yield "background", Part(Weighted(sample.values, sample.shares), {})
         return
     declared = variations_again(result, request.variations)
@@ -201,6 +212,8 @@ def _quantity_and_signal(
         return fitted.scorer(None) if variable is None else along_variable, signal
 
     given = read_signal(model, request.signal, request.signal_weights)
+    if analysis.n_searchable(given) < 2:
+        raise ValueError("The signal lies in a mask or beyond the sidebands, so no bin holds it.")
     sample, efficiency = analysis.selected(given)
 
     def weighted(events: Sample) -> Weighted:

@@ -12,7 +12,14 @@ from fastpem.interpretation.analysis import Analysis
 from fastpem.interpretation.blind import Blind
 from fastpem.interpretation.cls import limits
 from fastpem.interpretation.counts import FREE, CountModel, Counts, Template
-from fastpem.interpretation.scores import Scorable, bins_of, learned_shape, score_edges, template_of
+from fastpem.interpretation.scores import (
+    FEWEST_SIGNAL_EVENTS,
+    Scorable,
+    bins_of,
+    learned_shape,
+    score_edges,
+    template_of,
+)
 from fastpem.printing import Printable
 from fastpem.systematics.measurement import corrected_simulation
 
@@ -42,9 +49,17 @@ class UpperLimit(Printable):
 
 
 class Hypotheses:
-    def __init__(self, analysis: Analysis) -> None:
-        self._analysis, adjusted = analysis, analysis.adjusted
-        self._simulation = analysis.samples.simulation
+    def __init__(self, analysis: Analysis, rng: np.random.Generator) -> None:
+        self._analysis, (self._simulation, data, *_) = analysis, analysis.samples
+        # A clear signal would drag the background up, and so tighten the limits on other signals.
+        self._found = np.zeros(len(data))
+        if found := analysis.clear_signal:
+            self._found = found.scorer(found.proportion)(data)
+            if analysis.sidebands:
+                self._simulation = analysis.sidebands.simulation(found)
+        is_background = rng.random(len(data)) >= self._found
+        is_background[self._found.argsort()[:2]] = True  # A fit needs two events.
+        self._adjusted = adjusted = analysis.adjusted(self._simulation, data[is_background])
         if not analysis.is_blind:
             self._simulation = corrected_simulation(adjusted, adjusted.fit)
         self._simulated = self._scorable(self._simulation.values)
@@ -54,13 +69,18 @@ class Hypotheses:
 
     @serial_blas()
     def limit(self, signal: Sample, role: str, confidence: float, seed: int) -> UpperLimit:
+        predicted = signal.origin.weight_sum or math.nan
+        if self._analysis.n_searchable(signal) < FEWEST_SIGNAL_EVENTS <= len(signal.values):
+            observed = (math.nan, math.nan) if self._analysis.is_blind else (math.inf, 0.0)
+            band = (math.inf,) * 5
+            return UpperLimit(observed[0], math.inf, band, confidence, predicted, observed[1])
         planted, efficiency = self._analysis.selected(signal, role)
         model, measured = self._counted(planted, role, np.random.default_rng(seed))
         found = limits(model, measured, confidence)
         if self._analysis.is_blind:
             found = found._replace(observed=math.nan, significance=math.nan)
-        band, predicted = (found.band / efficiency).tolist(), signal.origin.weight_sum or math.nan
-        events = found.observed / efficiency, band[2], tuple(band)
+        band = tuple((found.band / efficiency).tolist())
+        events = found.observed / efficiency, band[2], band
         return UpperLimit(*events, confidence, predicted, found.significance, found.is_asymptotic)
 
     def _scorable(self, values: Floats) -> Scorable:
@@ -76,7 +96,11 @@ class Hypotheses:
         shares, weights = template_of(edges, own, unseen)
         # The shares sum to 1, so a bin that holds them all has no noise.
         excess = Template(shares, weights * (1 - shares).clip(1e-6, 1))
-        if sidebands := self._analysis.sidebands:
+        bins = bins_of(edges, self._observed.scores(shape))
+        other = _of_another_signal(np.bincount(bins, self._found, len(shares)), shares)
+        # Where the tested signal is the one that was found, its copies are gone already.
+        is_found = self._found.sum() > 2 * other
+        if (sidebands := self._analysis.sidebands) and not is_found:
             # A signal's own copies raise the background under it, which hides a part of it.
             leaks = [
                 template_of(edges, self._scorable(copies).scores(shape), unseen).shares
@@ -89,15 +113,16 @@ class Hypotheses:
         weights = total * background.weights * np.exp(0 if self._analysis.is_blind else offsets)
         data = weights * background.counts
         if not self._analysis.is_blind:
-            data[:] = np.bincount(bins_of(edges, self._observed.scores(shape)), minlength=len(data))
+            data[:] = np.bincount(bins, minlength=len(data))
+            data[0] -= other
         model = CountModel(weights, excess.weights, np.vstack([np.full(len(data), width), shifts]))
         counts = np.array([data, background.counts, excess.counts])
         return model, Counts(counts, np.zeros(len(model.shifts)))
 
     def _total(self) -> tuple[float, float]:
         """The background's expected total, and the width of the constraint on its log."""
-        adjusted, search = self._analysis.adjusted, self._analysis.search
-        total, width = float(search.n_observed), FREE
+        adjusted, search = self._adjusted, self._analysis.search
+        total, width = float(len(adjusted.samples.data)), FREE
         if (rate := adjusted.rate(adjusted.fit, total)).n_counted:
             # The noise of the simulation is in its template already.
             variance = 1 / rate.n_counted - 1 / adjusted.simulation.origin.effective_size
@@ -110,7 +135,7 @@ class Hypotheses:
         That is a Gaussian: a mean (bins,), and independent shifts (any, bins) of one standard
         deviation. The counts are left out because the limit's own likelihood has them.
         """
-        fit, rate_slopes = self._analysis.adjusted.fit, self._analysis.adjusted.rate_slopes
+        fit, rate_slopes = self._adjusted.fit, self._adjusted.rate_slopes
         if not fit.groups:
             return np.zeros(n_bins), np.empty((0, n_bins))
         variances = fit.chances * (1 - fit.chances)
@@ -126,3 +151,10 @@ class Hypotheses:
         sizes, axes = np.linalg.eigh(response @ slopes)
         shifts = (axes * np.sqrt(sizes.clip(min=0))).T[sizes > _LEAST_SHIFT**2]
         return -response @ means[1:] @ residuals, shifts
+
+
+def _of_another_signal(found: Floats, shares: Floats) -> float:
+    """The found events in the lowest bin, beyond those that the tested signal would bring along."""
+    if not shares[1:].sum() > 0:
+        return 0.0
+    return max(float(found[0] - found[1:].sum() * max(shares[0], 0) / shares[1:].sum()), 0.0)

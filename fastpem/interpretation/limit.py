@@ -182,7 +182,7 @@ def _limits(
         )
     (simulation, _, weights, variations), generator = samples, np.random.default_rng(rng)
     search = result_or_blind(result, simulation, weights, variations, options, generator, progress)
-    hypotheses = Hypotheses(Analysis.read(search, *samples, generator))
+    hypotheses = Hypotheses(Analysis.read(search, *samples, generator), generator)
     seed, limits = int(generator.integers(2**63)), []
     with progress_bar(progress, "Limits", "signals", len(signals)) as bar:
         for role, events in signals.items():

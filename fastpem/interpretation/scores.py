@@ -12,7 +12,9 @@ from fastpem.interpretation.counts import Template
 from fastpem.model.mixture import Mixture
 from fastpem.progress import unwatched
 
-_FEWEST_SIGNAL_EVENTS, _MOST_FITTED = 40, 2048
+FEWEST_SIGNAL_EVENTS = 40
+
+_MOST_FITTED = 2048
 _LEVELS = (0.02, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)  # Quantiles of the signal's scores.
 _DISTINCT = 9.0  # The chi-square from which two bins differ in their ratio of signal to background.
 
@@ -36,10 +38,15 @@ def learned_shape(
     background: Background, signal: Sample, role: str, rng: np.random.Generator
 ) -> tuple[Mixture, Sample]:
     """A mixture from at most half of the signal, and the other events, which fill bins fairly."""
-    if signal.effective_size < _FEWEST_SIGNAL_EVENTS:
+    if signal.effective_size < FEWEST_SIGNAL_EVENTS:
         raise ValueError(
             f"Found {signal.effective_size:.0f} effective events in {role}, but a limit needs at "
-            f"least {_FEWEST_SIGNAL_EVENTS}. Simulate more."
+            f"least {FEWEST_SIGNAL_EVENTS}. Simulate more."
+        )
+    if len(flat := np.flatnonzero(np.ptp(signal.values, axis=0) == 0)) == len(signal.variables):
+        raise ValueError(
+            f"All events of {role} have the same {signal.variables[flat[0]]!r}. Smear them by the "
+            "detector's resolution."
         )
     n_events, weights = len(signal.values), signal.all_weights
     n_seen = round(n_events * min(_MOST_FITTED / signal.effective_size, 0.5))

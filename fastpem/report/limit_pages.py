@@ -10,6 +10,8 @@ from fastpem.interpretation.limit import LimitScan
 from fastpem.printing import Page, page_of
 from fastpem.report.wording import rounded
 
+_UNSEARCHED = "no limit: this signal lies in a mask, or beyond the sidebands"
+
 
 @page_of.register
 def _scan_page(scan: InjectionScan) -> Page:
@@ -29,6 +31,8 @@ def _scan_page(scan: InjectionScan) -> Page:
 
 @page_of.register
 def _limit_page(limit: UpperLimit) -> Page:
+    if limit.expected == math.inf and limit.expected_band[0] == math.inf:
+        return Page(_UNSEARCHED.capitalize(), [])
     rows = [("expected limit", _with_band(limit, limit.expected))]
     title = f"At most {_digits(limit.n_signal, limit.expected)} signal events, {_level(limit)}"
     if math.isnan(limit.n_signal):
@@ -43,9 +47,11 @@ def _limit_page(limit: UpperLimit) -> Page:
 
 @page_of.register
 def _limit_scan_page(scan: LimitScan) -> Page:
-    typical = float(np.median(scan.expected_band[:, 2]))
+    typical = float(np.min(scan.expected_band[:, 2]))
 
     def text(limit: UpperLimit) -> str:
+        if limit.expected == math.inf:
+            return _UNSEARCHED
         expected = f"expected {_with_band(limit, typical)}"
         if math.isnan(limit.n_signal):
             return expected

@@ -122,3 +122,31 @@ def test_mistakes(case, rng):
     samples = {"data": Process(rng.random(500))}, rng.random(100)
     with pytest.raises(ValueError, match="two entries named 'data'"):
         to_hist(search(*samples, n_toys=0, rng=0), *samples)
+
+
+def test_a_free_process_may_be_far_from_its_given_size(rng):
+    simulation = {
+        "flat": Process(rng.uniform(50, 150, 20_000), scale=0.04),
+        "Z": Process(rng.normal(91, 3, 10_000), scale=0.001, uncertainty=np.inf),
+    }
+    data = np.append(rng.uniform(50, 150, 800), rng.normal(91, 3, 300))
+    result = search(simulation, data, expected_background=810, n_toys=0, rng=0)
+    signal = Process(rng.normal(93, 1, 3000), scale=0.01)
+    assert strength(to_pyhf(result, simulation, data, signal, rng=0)) < 1
+
+
+def test_default_bins_reach_a_signal_beyond_the_data(rng):
+    samples = rng.exponential(60, 5000), rng.exponential(60, 1000)
+    result = search(*samples, n_toys=0, rng=0)
+    found = to_hist(result, *samples, rng.normal(900, 20, 1000), variable=0)
+    assert found["signal"].sum().value > 990
+
+
+def test_a_broad_signal_leaks_into_the_sidebands_of_a_workspace_too(rng):
+    data, signal = {"m": 70 + rng.exponential(60, 3000)}, {"m": rng.normal(180, 30, 4000)}
+    result = fastpem.search_sidebands(data, "m", n_toys=0, rng=0)
+    expected = fastpem.upper_limit(result, None, data, signal, rng=0).expected
+    workspace = to_pyhf(result, None, data, Process(signal, scale=expected / 4000), rng=0)
+    model = workspace.model()
+    _, cls = pyhf.infer.hypotest(1, workspace.data(model), model, return_expected=True)
+    assert 0.01 < cls < 0.15

@@ -11,6 +11,7 @@ from fastpem import (
     fit_background,
     injection_scan,
     limit_scan,
+    plot,
     search,
     upper_limit,
 )
@@ -109,6 +110,7 @@ def test_a_blind_injection_scan(rng):
         (lambda r, s, d: upper_limit(r, s, d, peak(1), expected_background=9), "brings its own"),
         (lambda r, s, d: upper_limit(r, s, d, Process(d, uncertainty=0.1)), "`uncertainty` out"),
         (lambda r, s, d: limit_scan(r, s, d, {"a": peak(1)}), "from numbers to samples"),
+        (lambda r, s, d: upper_limit(r, s, d, {"m": np.ones(99)}), "Smear them"),
         (lambda r, s, d: limit_scan(r, s, d, {}), "from numbers to samples"),
         (lambda r, s, d: limit_scan(r, s, d, {7: peak(1, 9)}), "in the signal at 7"),
         (lambda r, s, d: limit_scan(r, s, d, {7: d}, signal_weights=d["m"]), "only name a column"),
@@ -122,3 +124,26 @@ def test_mistakes(case, call, message):
 def test_a_misspelled_option(case):
     with pytest.raises(TypeError, match="'confidense'"):
         upper_limit(*case[:3], peak(1), confidense=0.9)
+
+
+@pytest.mark.parametrize("expected", [None, 2000])
+def test_a_strong_peak_leaves_the_limit_at_another_mass_alone(expected, rng):
+    simulation, signal = rng.exponential(60, 20_000), rng.normal(130, 2, 3000)
+    data, limits = np.append(rng.exponential(60, 2000), signal[:40]), []
+    for events in (data, np.append(data, rng.normal(70, 2, 1500))):
+        result = search(simulation, events, expected_background=expected, n_toys=0, rng=0)
+        limits.append(upper_limit(result, simulation, events, signal, rng=0).n_signal)
+    assert limits[1] == pytest.approx(limits[0], rel=0.08)
+    own = upper_limit(result, simulation, events, rng.normal(70, 2, 20_000), rng=0)
+    assert 1500 < own.n_signal < 1650
+
+
+def test_a_masked_mass_has_no_limit(rng):
+    samples = rng.random(5000), rng.random(500)
+    result = search(*samples, outside={0: (0.4, 0.6)}, n_toys=0, rng=0)
+    scan = limit_scan(result, *samples, {m: rng.normal(m, 0.01, 500) for m in (0.2, 0.5)}, rng=0)
+    assert np.isinf(scan.n_signal).tolist() == [False, True]
+    assert "0.5  no limit: this signal lies in a mask" in str(scan)
+    assert np.isnan(plot.limits(scan).lines[0].get_ydata()[1])
+    ax, _ = plot.distribution(result, *samples, bins=[0, 0.4, 0.6, 1])
+    assert np.isnan(ax.containers[0].lines[0].get_ydata().astype(float)).tolist() == [0, 1, 0]

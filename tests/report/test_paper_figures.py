@@ -140,3 +140,16 @@ def test_nothing_is_printed_over_an_experiments_label(case, style, figure):
         legend = ax.get_legend().get_window_extent()
         assert not any(t.get_window_extent().overlaps(legend) for t in texts if t and t.get_text())
         assert not any(ax.get_title(side) for side in ("left", "center", "right"))
+
+
+def test_a_loaded_result_needs_its_variations_again_and_says_so(rng, tmp_path):
+    z = rng.normal(91, 3, (10_000, 1))
+    samples = {"Z": Process(z)}, rng.normal(92, 3, 3000)
+    variations = {"scale": fastpem.UpDown({"Z": z + 1}, {"Z": z - 1})}
+    result = fastpem.search(*samples, variations=variations, n_toys=0, rng=0)
+    fastpem.save(result, tmp_path / "result.json")
+    for given, is_whole in ((None, False), (variations, True)):
+        loaded = fastpem.load(tmp_path / "result.json")
+        ax, pull_ax = plot.distribution(loaded, *samples, variations=given, bins=10)
+        assert ("variations" not in ax.get_legend().get_title().get_text()) == is_whole
+        assert (np.abs(pull_ax.patches[-1].get_data().values).max() < 4) == is_whole

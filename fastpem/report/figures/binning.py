@@ -28,6 +28,7 @@ class Binning(NamedTuple):
         shown: Floats,
         most: int,
         bins: ArrayLike | None = None,
+        closes_in: bool = False,
     ) -> Binning:
         """`shown` are those of a variable's observed `values` that will be drawn."""
         if bins is not None:
@@ -38,7 +39,7 @@ class Binning(NamedTuple):
         components = signal.components if signal and variable in signal.selected_variables else ()
         peaks = [(c.location[variable], c.width[variable]) for c in components]
         others = [peak for peak in peaks if peak[0] != sentinel]
-        edges = edges_for(guide, others, most)
+        edges = edges_for(guide, others, most, closes_in)
         if len(others) == len(peaks):
             return cls(edges)
         # A signal on the sentinel gets a bin on the left, with an empty one between.

@@ -23,6 +23,7 @@ from fastpem.report.figures.panels import Panels, highest
 from fastpem.report.figures.samples import Samples, Scaled, Shown
 from fastpem.signal.record import SignalFit
 from fastpem.systematics.declared.processes import SimulationLike
+from fastpem.systematics.declared.variations import VariationsLike
 
 _MOST_BINS = 60
 _STEEP = 30  # A spectrum that falls by this factor gets a log axis, if it has many events.
@@ -48,6 +49,7 @@ def distribution(
     variable: Variable | None = None,
     *,
     weights: WeightsLike = None,
+    variations: VariationsLike = None,
     signal: EventsLike = None,
     signal_weights: WeightsLike = None,
     bins: ArrayLike | None = None,
@@ -63,11 +65,12 @@ def distribution(
     With `focus`, only events near the signal in its *other* variables are shown, since a projection
     of all would hide a small signal. `signal` is simulated events to overlay, at their summed
     weights. `bins` are a count or edges. `label` and `unit` name the axes, and `log` chooses the
-    scale of the counts. `weights` are needed only if the search had them as an array.
+    scale of the counts. `weights` are needed only if the search had them as an array, and
+    `variations` only for a loaded result that did not have them as columns.
     """
     if lower not in ("pull", "ratio"):
         raise ValueError(f'`lower` must be "pull" or "ratio", not {lower!r}.')
-    samples = Samples.read(result, simulation, data, weights)
+    samples = Samples.read(result, simulation, data, weights, variations)
     variable = canvas.ranked_variables(samples.signal)[0] if variable is None else variable
     overlay = None if signal is None else samples.simulated_signal(signal, signal_weights)
     looks = Looks(bins, focus, label, unit, lower, log, overlay)
@@ -81,9 +84,13 @@ def draw_distribution(
     data, background = samples.data.along(variable), samples.background.along(variable)
     overlay = looks.overlay and looks.overlay.along(variable)
     observed = data.places[cut.rows(data.values)]
-    binning = Binning.of(signal, variable, data.places, observed, _MOST_BINS, looks.bins)
+    binning = Binning.of(
+        signal, variable, data.places, observed, _MOST_BINS, looks.bins, samples.is_notable
+    )
     title = canvas.axis_label(variable, looks.label, looks.unit)
-    panels = Panels.on(ax, 0.25, binning, title, looks.unit)
+    panels = Panels.on(
+        ax, 0.25, binning, title, looks.unit, samples.scope.outside.get(variable, ())
+    )
 
     def sums(events: Shown, among: Any = True) -> Sums:
         rows = cut.rows(events.values) & among
@@ -103,15 +110,17 @@ def draw_distribution(
         panels.line(total, samples.signal_label, SIGNAL, 1.6)
     tops = np.maximum(highest(counts), total)
     if overlay:
-        predicted = sums(overlay).weights
-        panels.line(predicted, "Simulated signal", canvas.ink(), 1.2, ":")
+        predicted, label = sums(overlay).weights, "Simulated signal"
+        if predicted.sum() < overlay.weights[cut.rows(overlay.values)].sum() / 2:
+            label += ", mostly off the axis"
+        panels.line(predicted, label, canvas.ink(), 1.2, ":")
         tops = np.maximum(tops, predicted)
     draw_lower = _draw_pulls if looks.lower == "pull" else _draw_ratios
     draw_lower(panels, counts, expected, total if signal.components else None)
 
     n_outside = len(observed) - int(counts.sum())
     outside = [f"{counted(n_outside, 'event')} off the axis"] * bool(n_outside)
-    canvas.add_legend(panels.upper, cut.notes + outside, handles)
+    canvas.add_legend(panels.upper, samples.notes + cut.notes + outside, handles)
     peaks = [c.location[variable] for c in signal.components if variable in c.location]
     panels.set_range(tops, _is_steep(panels, total, peaks) if looks.log is None else looks.log)
     return panels.upper, panels.lower

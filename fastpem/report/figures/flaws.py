@@ -18,6 +18,7 @@ from fastpem.report.figures.distributions import Looks
 from fastpem.report.figures.panels import Panels, highest
 from fastpem.report.figures.samples import Samples
 from fastpem.systematics.declared.processes import SimulationLike
+from fastpem.systematics.declared.variations import VariationsLike
 
 _MOST_BINS = 40
 _WIDEST_RATIO = 1.0  # The ratios' axis reaches no further from 1.
@@ -30,6 +31,7 @@ def correction(
     variable: Variable | None = None,
     *,
     weights: WeightsLike = None,
+    variations: VariationsLike = None,
     bins: ArrayLike | None = None,
     label: str | None = None,
     unit: str | None = None,
@@ -45,7 +47,9 @@ def correction(
     if variable is None:
         variable = [*flawed_variables(result), *result.background.variables][0]
     looks = Looks(bins, label=label, unit=unit, log=log)
-    return draw_correction(Samples.read(result, simulation, data, weights), variable, looks, ax)
+    return draw_correction(
+        Samples.read(result, simulation, data, weights, variations), variable, looks, ax
+    )
 
 
 def flawed_variables(result: SearchResult) -> list[Variable]:
@@ -60,7 +64,9 @@ def draw_correction(
     observed = samples.data.along(variable).places
     binning = Binning.of(None, variable, observed, observed, _MOST_BINS, looks.bins)
     title = canvas.axis_label(variable, looks.label, looks.unit)
-    panels = Panels.on(ax, 0.35, binning, title, looks.unit)
+    panels = Panels.on(
+        ax, 0.35, binning, title, looks.unit, samples.scope.outside.get(variable, ())
+    )
     edges, counts = binning.edges, panels.sums(observed, np.ones(len(observed))).weights
     reach, tops = 0.05, highest(counts)
     for scaled, colour, label, place in (
@@ -81,7 +87,7 @@ def draw_correction(
         reach = max(
             reach, np.median(errors) * 3, (np.abs(ratios - 1) - errors).max(initial=0) * 1.4
         )
-    canvas.add_legend(panels.upper, first=[panels.data(counts)])
+    canvas.add_legend(panels.upper, samples.notes, [panels.data(counts)])
     panels.set_range(tops, bool(looks.log))
     reach = min(reach, _WIDEST_RATIO)
     panels.lower.axhline(1, color=canvas.ink(), lw=0.6)

@@ -14,6 +14,7 @@ from fastpem.report.figures.flaws import draw_correction, flawed_variables
 from fastpem.report.figures.planes import draw_pair
 from fastpem.report.figures.samples import Samples
 from fastpem.systematics.declared.processes import SimulationLike
+from fastpem.systematics.declared.variations import VariationsLike
 
 _MOST_DISTRIBUTIONS = 4
 _LEADING_ROWS = ("extrapolation", "signal", "excess", "largest bump", "agreement")
@@ -25,10 +26,11 @@ def summary(
     data: EventsLike,
     *,
     weights: WeightsLike = None,
+    variations: VariationsLike = None,
 ) -> Figure:
     """The verdict, the telling variables alone and as a pair, the largest flaw and the toys."""
     require_result(result)
-    samples, signal = Samples.read(result, simulation, data, weights), result.signal
+    samples, signal = Samples.read(result, simulation, data, weights, variations), result.signal
     n_selected = len(signal.selected_variables)
     names = canvas.ranked_variables(signal)[: min(max(n_selected, 1), _MOST_DISTRIBUTIONS)]
     flawed = flawed_variables(result)[:1]

@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.special import gammaincinv
 
-from fastpem.arrays import Floats
+from fastpem.arrays import Flags, Floats
+from fastpem.bumps.scope import Range
 from fastpem.interpretation.histograms import Sums
 from fastpem.report.figures import canvas
 from fastpem.report.figures.binning import Binning
@@ -22,10 +23,17 @@ class Panels:
     lower: Axes
     binning: Binning
     divisors: Floats  # Unequal bins are divided by their widths.
+    is_masked: Flags  # Such a bin has no point.
 
     @classmethod
     def on(
-        cls, ax: Axes | None, share: float, binning: Binning, label: str, unit: str | None
+        cls,
+        ax: Axes | None,
+        share: float,
+        binning: Binning,
+        label: str,
+        unit: str | None,
+        masks: tuple[Range, ...],
     ) -> Panels:
         """The lower panel takes this `share` of the axes' place."""
         upper, lower = canvas.with_second_panel(canvas.axes_or_new(ax), share)
@@ -36,7 +44,12 @@ class Panels:
         upper.set_xlim(*binning.edges[[0, -1]])
         lower.set_xlabel(label, **AS_TEXT)
         binning.label_sentinel(lower.xaxis)
-        return cls(upper, lower, binning, np.ones(len(widths)) if is_even else widths)
+        is_masked = np.zeros(len(widths), dtype=bool)
+        for number, mask in enumerate(masks):
+            is_masked |= (mask[0] <= binning.edges[:-1]) & (binning.edges[1:] <= mask[1])
+            ends = np.clip(mask, *binning.edges[[0, -1]])
+            upper.axvspan(*ends, color="grey", alpha=0.15, lw=0, label=None if number else "Masked")
+        return cls(upper, lower, binning, np.ones(len(widths)) if is_even else widths, is_masked)
 
     @property
     def edges(self) -> Floats:
@@ -56,6 +69,7 @@ class Panels:
 
     def points(self, ax: Axes, counts: Floats, divisors: Floats, **looks: Any) -> Any:
         """With Garwood's intervals, which an empty bin has too."""
+        divisors = np.where(self.is_masked, np.nan, divisors)
         low = np.where(counts > 0, gammaincinv(counts.clip(min=1), _ONE_SIGMA), 0)
         errors = np.array([counts - low, highest(counts) - counts]) / divisors
         looks |= {"fmt": "o", "color": canvas.ink(), "ms": canvas.scaled(3), "lw": canvas.scaled(1)}

@@ -17,6 +17,7 @@ from fastpem.interpretation.analysis import Analysis
 from fastpem.interpretation.limit import LimitScan
 from fastpem.interpretation.local_scan import local_significances
 from fastpem.report.figures import canvas
+from fastpem.report.figures.binning import Binning
 from fastpem.report.figures.canvas import AS_TEXT, SIGNAL, SIMULATION
 from fastpem.report.wording import shown_name
 from fastpem.systematics.declared.processes import SimulationLike
@@ -80,12 +81,13 @@ def _moved_signal(
             f"{list(signal.selected_variables)}, or draw a limit_scan."
         )
     centre, width = signal.components[0].location[variable], signal.components[0].width[variable]
-    ends = np.quantile(analysis.samples.data[:, column], [0.001, 0.999])
+    observed, pool = analysis.samples.data[:, column], analysis.adjusted(*analysis.samples[:2]).pool
+    ends = Binning.of(None, variable, observed, observed, _MOST_PLACES).edges[[0, -1]]
     ends = ends.clip(*result.settings.scope.within.get(variable, (-np.inf, np.inf)))
     low, high = min(ends[0], centre), max(ends[1], centre)
     step = max(width / 3, (high - low) / _MOST_PLACES)
     places = centre + step * np.arange(-((centre - low) // step), (high - centre) // step + 1)
-    return places, local_significances(analysis.adjusted.pool, signal, column, places, width)
+    return places, local_significances(pool, signal, column, places, width)
 
 
 def limits(
@@ -102,6 +104,9 @@ def limits(
     ax, places = canvas.axes_or_new(ax), scan.parameters
     observed = scan.strength if strength else scan.n_signal
     band = (scan.strength_band if strength else scan.expected_band).T
+    if not np.isfinite(band).any():
+        raise ValueError("No signal of this scan could be searched, so it has no limits to draw.")
+    observed, band = (np.where(np.isinf(own), np.nan, own) for own in (observed, band))
     line: dict[str, Any] = {"color": canvas.ink(), "lw": canvas.scaled(1.3), "ms": canvas.scaled(3)}
     if not np.isnan(observed).all():
         ax.plot(places, observed, "o-", label="Observed", **line)

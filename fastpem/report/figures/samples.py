@@ -23,6 +23,10 @@ from fastpem.signal.draws import drawn_signal, signal_weights
 from fastpem.signal.record import SignalFit
 from fastpem.systematics.declared.morphing import Morpher
 from fastpem.systematics.declared.processes import SimulationLike, Source, as_process, open_sources
+from fastpem.systematics.declared.variations import VariationsLike, checked_variations
+
+
+_NOTABLE = 4.0  # A local significance that pure background seldom reaches.
 
 
 class Shown(NamedTuple):
@@ -72,6 +76,8 @@ class Samples:
     scope: Scope
     background_label: str
     signal_label: str
+    notes: list[str]
+    is_notable: bool  # A figure may close in on the bump.
 
     @classmethod
     def read(
@@ -80,6 +86,7 @@ class Samples:
         simulation: SimulationLike | Background | None,
         data: EventsLike,
         weights: WeightsLike,
+        variations: VariationsLike,
     ) -> Samples:
         signal, rng = canvas.signal_of(result), np.random.default_rng(0)
         scope = result.settings.scope if isinstance(result, SearchResult) else Scope()
@@ -96,6 +103,7 @@ class Samples:
             sources = (
                 [] if isinstance(simulation, Background) else open_sources(simulation, weights)
             )
+        is_whole = True
         fitted, bump, expected = given, "signal", float(len(observed.values))
         if isinstance(result, SearchResult):
             bump, expected = (
@@ -103,7 +111,8 @@ class Samples:
                 (result.settings.expected_background or [expected])[0],
             )
             if result.nuisances or result.correction.terms or result.correction.moves:
-                fitted, label = _adjusted(result, simulation, weights, rng)
+                fitted, is_whole = _adjusted(result, simulation, weights, variations, rng)
+                label = "Simulation, fitted" if result.nuisances else "Simulation, corrected"
         total, simulated = expected, [source.table for source in sources]
         if signal.proportion:
             total = signal.n_signal * (1 - signal.proportion) / signal.proportion
@@ -116,6 +125,8 @@ class Samples:
             scope,
             label,
             f"With the fitted {bump}",
+            ["Not all variations are applied"] * (not is_whole),
+            not (isinstance(result, SearchResult) and result.local_significance < _NOTABLE),
         )
 
     @property
@@ -141,20 +152,19 @@ def _adjusted(
     result: SearchResult,
     simulation: SimulationLike | Background | None,
     weights: WeightsLike,
+    variations: VariationsLike,
     rng: np.random.Generator,
-) -> tuple[Sample, str]:
-    """The search's own background, and its label. A loaded result has to make it again."""
-    label = "Simulation, fitted" if result.nuisances else "Simulation, corrected"
+) -> tuple[Sample, bool]:
+    """The search's own background, anew for a loaded one, and whether it has all variations."""
     if len(result.background.simulation.values):
-        return result.background.simulation, label
-    declared = declared_columns(result)
+        return result.background.simulation, True
+    declared = declared_columns(result) | checked_variations(variations)
+    declared = {name: given for name, given in declared.items() if name in result.nuisances}
     sample, varied = read_simulation_again(result.background, simulation, weights, declared, rng)
-    if set(varied) != set(result.nuisances):
-        label = "Simulation, not all variations applied"
     fitted = {name: variation for name, variation in varied.items() if variation.sides}
     pulls = np.array([result.nuisances[name].parameter(v.width) for name, v in fitted.items()])
     morph = Morpher(sample, list(fitted.values()), rng).at(pulls)
     sample, _ = cut(
         replace(sample, weights=effective_weights(morph.weights)), result.settings.scope
     )
-    return result.correction.applied_to(sample), label
+    return result.correction.applied_to(sample), set(varied) == set(result.nuisances)
