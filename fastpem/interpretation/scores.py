@@ -14,7 +14,7 @@ from fastpem.progress import unwatched
 
 FEWEST_SIGNAL_EVENTS = 40
 
-_MOST_FITTED = 2048
+_MOST_FITTED = 512  # For each variable.
 _LEVELS = (0.02, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)  # Quantiles of the signal's scores.
 _DISTINCT = 9.0  # The chi-square from which two bins differ in their ratio of signal to background.
 
@@ -49,7 +49,9 @@ def learned_shape(
             "detector's resolution."
         )
     n_events, weights = len(signal.values), signal.all_weights
-    n_seen = round(n_events * min(_MOST_FITTED / signal.effective_size, 0.5))
+    n_seen = round(
+        n_events * min(_MOST_FITTED * len(signal.variables) / signal.effective_size, 0.5)
+    )
     seen, unseen = (
         replace(signal, values=signal.values[rows], weights=effective_weights(weights[rows]))
         for rows in np.split(rng.permutation(n_events), [n_seen])

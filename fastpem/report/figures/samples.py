@@ -25,7 +25,6 @@ from fastpem.systematics.declared.morphing import Morpher
 from fastpem.systematics.declared.processes import SimulationLike, Source, as_process, open_sources
 from fastpem.systematics.declared.variations import VariationsLike, checked_variations
 
-
 _NOTABLE = 4.0  # A local significance that pure background seldom reaches.
 
 
