@@ -6,6 +6,7 @@ from typing import Any
 
 from fastpem.arrays import RandomSource
 from fastpem.background.fit import Background
+from fastpem.blas import serial_blas
 from fastpem.bumps.scope import RangesLike, Scope
 from fastpem.counting.count import Count
 from fastpem.counting.splitting import Splitting
@@ -51,6 +52,7 @@ from fastpem.systematics.record import Nuisance
 from fastpem.systematics.selection import PLAIN_EVIDENCE
 
 
+@serial_blas()
 def search(
     simulation: SimulationLike | Background,
     data: EventsLike,

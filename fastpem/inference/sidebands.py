@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastpem.arrays import RandomSource
 from fastpem.background.fit import Settings, background_variables, learn_background
+from fastpem.blas import serial_blas
 from fastpem.bumps.preparation import BumpSearch, prepare_search
 from fastpem.bumps.scope import RangesLike, Scope
 from fastpem.bumps.test_statistic import Findings, strongest_bumps
@@ -56,6 +57,7 @@ _MOST_ROUNDS = 6
 _SETTLED = 0.15  # A change of the yield, over the length of its interval.
 
 
+@serial_blas()
 def search_sidebands(
     data: EventsLike,
     resonant: Variable,

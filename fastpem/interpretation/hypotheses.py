@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.blas import serial_blas
 from fastpem.events.samples import Sample
 from fastpem.interpretation.analysis import Analysis
 from fastpem.interpretation.blind import Blind
@@ -67,7 +66,6 @@ class Hypotheses:
         pooled = adjusted.fit.pool.events.values  # Only the fitted terms need them.
         self._pooled = self._scorable(pooled if adjusted.fit.groups else pooled[:1])
 
-    @serial_blas()
     def limit(self, signal: Sample, role: str, confidence: float, seed: int) -> UpperLimit:
         predicted = signal.origin.weight_sum or math.nan
         if self._analysis.n_searchable(signal) < FEWEST_SIGNAL_EVENTS <= len(signal.values):

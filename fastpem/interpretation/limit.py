@@ -11,6 +11,7 @@ from scipy.special import ndtr
 
 from fastpem.arrays import Floats, RandomSource
 from fastpem.background.fit import Background
+from fastpem.blas import serial_blas
 from fastpem.events.samples import WeightsLike
 from fastpem.events.tables import EventsLike
 from fastpem.inference.inputs import read_signal
@@ -164,6 +165,7 @@ def limit_scan(
     return LimitScan(dict(zip(map(float, places), limits, strict=True)))
 
 
+@serial_blas()
 def _limits(
     result: SearchResult | None,
     samples: tuple[Any, EventsLike, WeightsLike, VariationsLike],
