@@ -13,9 +13,9 @@ from fastpem.inference.search import search
 from fastpem.inference.sidebands import search_sidebands
 from fastpem.inference.toy_plan import Interrupted
 from fastpem.interpretation.export import to_hist, to_pyhf
-from fastpem.interpretation.hypotheses import UpperLimit
 from fastpem.interpretation.injection import InjectionScan, injection_scan
-from fastpem.interpretation.limit import LimitScan, limit_scan, upper_limit
+from fastpem.interpretation.limits.hypotheses import UpperLimit
+from fastpem.interpretation.limits.limit import LimitScan, limit_scan, upper_limit
 from fastpem.mixture.fit import MixtureFit, fit_mixture
 from fastpem.model.mixture import Mixture
 from fastpem.model.penalty import Penalty

@@ -9,8 +9,8 @@ from fastpem.blas import serial_blas
 from fastpem.differences.statistic import DifferenceTest, log_sum
 from fastpem.permutation.pool import Labellings, Pool
 from fastpem.signal.record import SignalFit
+from fastpem.systematics.basis.templates import Bank, Template
 from fastpem.systematics.record import Difference
-from fastpem.systematics.templates import Bank, Template
 
 _MOST_PLACES = 4
 _REMAINING = 8.0  # Pure background reaches this statistic a few times in a hundred.

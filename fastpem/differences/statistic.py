@@ -15,10 +15,9 @@ from fastpem.arrays import Floats, Integers
 from fastpem.blas import serial_blas
 from fastpem.kernels.templates import Departures, Labelled, log_bayes_factors
 from fastpem.permutation.pool import Labellings, Pool
-from fastpem.systematics.binned import N_CELLS, Binned
-from fastpem.systematics.record import Aspect
-from fastpem.systematics.templates import Bank, lines, ridges, tails
-from fastpem.systematics.terms import (
+from fastpem.systematics.basis.binned import N_CELLS, Binned
+from fastpem.systematics.basis.templates import Bank, lines, ridges, tails
+from fastpem.systematics.basis.terms import (
     CORRELATION,
     TREND,
     TWIST,
@@ -28,6 +27,7 @@ from fastpem.systematics.terms import (
     Sums,
     evidence_by_width,
 )
+from fastpem.systematics.record import Aspect
 
 
 class Local(NamedTuple):

@@ -48,9 +48,9 @@ from fastpem.sidebands.resonance import require_resonance, resonance_in
 from fastpem.signal.excesses import CLEAR_STATISTIC
 from fastpem.signal.fit import fit_excesses
 from fastpem.signal.record import SignalFit
-from fastpem.systematics.cells import Grid
+from fastpem.systematics.basis.cells import Grid
+from fastpem.systematics.basis.terms import Candidates
 from fastpem.systematics.record import Correction
-from fastpem.systematics.terms import Candidates
 
 _CLAIM = 0.01  # From this p-value on, even a weak bump must look like a resonance.
 _MOST_ROUNDS = 6

@@ -15,7 +15,7 @@ from fastpem.inference.inputs import read_signal, read_simulation_again, variati
 from fastpem.inference.result import SearchResult, require_result
 from fastpem.interpretation.analysis import Analysis
 from fastpem.interpretation.edges import checked_edges, edges_for
-from fastpem.interpretation.scores import Scorable, learned_shape, score_edges
+from fastpem.interpretation.limits.scores import Scorable, learned_shape, score_edges
 from fastpem.signal.draws import drawn_signal, signal_weights
 from fastpem.systematics.declared.processes import has_processes, open_sources, sides_for
 from fastpem.systematics.declared.variations import VariationsLike, named_sides, sides_of

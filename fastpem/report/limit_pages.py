@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from fastpem.interpretation.hypotheses import UpperLimit
 from fastpem.interpretation.injection import EVIDENCE, InjectionScan
-from fastpem.interpretation.limit import LimitScan
+from fastpem.interpretation.limits.hypotheses import UpperLimit
+from fastpem.interpretation.limits.limit import LimitScan
 from fastpem.printing import Page, page_of
 from fastpem.report.wording import rounded
 

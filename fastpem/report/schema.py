@@ -22,9 +22,9 @@ from fastpem.events.matching.reconcile import Adjustments
 from fastpem.events.samples import Origin, Sample
 from fastpem.inference.agreement import Departure
 from fastpem.inference.result import Outcome, SearchResult, SearchSettings
-from fastpem.interpretation.hypotheses import UpperLimit
 from fastpem.interpretation.injection import InjectionScan
-from fastpem.interpretation.limit import LimitScan
+from fastpem.interpretation.limits.hypotheses import UpperLimit
+from fastpem.interpretation.limits.limit import LimitScan
 from fastpem.mixture.fit import MixtureFit
 from fastpem.mixture.problem import Candidate
 from fastpem.model.forms import form_named
@@ -33,7 +33,7 @@ from fastpem.model.penalty import Penalty
 from fastpem.model.transform import NormalScores, Standardization, Transform
 from fastpem.report.names import decode_name, encode_name
 from fastpem.signal.record import Component, SignalFit
-from fastpem.systematics.cells import Surface
+from fastpem.systematics.basis.cells import Surface
 from fastpem.systematics.moves import Move
 from fastpem.systematics.record import Correction, Difference, Nuisance, Term
 

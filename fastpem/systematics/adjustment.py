@@ -17,15 +17,8 @@ from fastpem.em.expected_count import Rate
 from fastpem.events.samples import Sample, effective_weights
 from fastpem.permutation.corrected_pool import CorrectedPool
 from fastpem.permutation.pool import Pool, pool_events
-from fastpem.systematics.calibration import SCALE, SHIFT, moving_together
-from fastpem.systematics.cells import Grid, cells_of
-from fastpem.systematics.declared.morphing import Morph, Morpher
-from fastpem.systematics.likelihood import LabelFit, fit_labels
-from fastpem.systematics.moves import Move, moved, moves_of
-from fastpem.systematics.record import Correction
-from fastpem.systematics.selection import completed, with_chosen_terms, with_dips
-from fastpem.systematics.tangents import tangent
-from fastpem.systematics.terms import (
+from fastpem.systematics.basis.cells import Grid, cells_of
+from fastpem.systematics.basis.terms import (
     BLEND,
     PEAK,
     SMOOTH_KINDS,
@@ -35,6 +28,13 @@ from fastpem.systematics.terms import (
     Group,
     evidence,
 )
+from fastpem.systematics.calibration import SCALE, SHIFT, moving_together
+from fastpem.systematics.declared.morphing import Morph, Morpher
+from fastpem.systematics.likelihood import LabelFit, fit_labels
+from fastpem.systematics.moves import Move, moved, moves_of
+from fastpem.systematics.record import Correction
+from fastpem.systematics.selection import completed, with_chosen_terms, with_dips
+from fastpem.systematics.tangents import tangent
 
 _MOST_ROUNDS = 12
 _FIRST_STEP, _WEIGHT_STEP = 1.0, 0.2  # Over these changes of a parameter, its tangent is measured.

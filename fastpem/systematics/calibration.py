@@ -9,10 +9,10 @@ import numpy as np
 
 from fastpem.arrays import Floats, Integers
 from fastpem.events.samples import Sample
-from fastpem.systematics.cells import N_CELLS, Grid, Surface, cells_of
+from fastpem.systematics.basis.cells import N_CELLS, Grid, Surface, cells_of
+from fastpem.systematics.basis.terms import Group, Kind
 from fastpem.systematics.moves import Move, moved
 from fastpem.systematics.tangents import batch_histograms, relative_change
-from fastpem.systematics.terms import Group, Kind
 
 SHIFT, SCALE, SMEARING = Kind("shift", 1.0, 10), Kind("scale", 1.0, 7), Kind("smearing", 1.0, 9)
 

@@ -15,9 +15,9 @@ from scipy.special import expit
 
 from fastpem.arrays import Floats, Integers
 from fastpem.permutation.pool import Pool
-from fastpem.systematics.binned import Binned
-from fastpem.systematics.cells import Grid, Surface
-from fastpem.systematics.terms import BLEND, DIP, PEAK, VARIATION, Group, evidence, price
+from fastpem.systematics.basis.binned import Binned
+from fastpem.systematics.basis.cells import Grid, Surface
+from fastpem.systematics.basis.terms import BLEND, DIP, PEAK, VARIATION, Group, evidence, price
 
 _MOST_STEPS = 30
 _CONVERGED = 0.01  # The gain in deviance that a further step promises.

@@ -12,14 +12,14 @@ from fastpem.blas import serial_blas
 from fastpem.em.expected_count import Rate
 from fastpem.events.samples import Sample, effective_weights
 from fastpem.systematics.adjustment import Adjusted
-from fastpem.systematics.cells import N_CELLS, Grid, Surface, cells_of
+from fastpem.systematics.basis.cells import N_CELLS, Grid, Surface, cells_of
+from fastpem.systematics.basis.terms import CORRELATION
 from fastpem.systematics.deficits import deficits
 from fastpem.systematics.likelihood import Bump, LabelFit, fit_labels
 from fastpem.systematics.moves import moved
 from fastpem.systematics.record import Correction, Difference, Nuisance, Term
 from fastpem.systematics.selection import with_dips
 from fastpem.systematics.tangents import batch_histograms, relative_change
-from fastpem.systematics.terms import CORRELATION
 
 _NOTEWORTHY = 4.0  # The evidence for a difference that is reported.
 

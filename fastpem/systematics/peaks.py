@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Floats
-from fastpem.systematics.cells import N_CELLS, Surface
+from fastpem.systematics.basis.cells import N_CELLS, Surface
+from fastpem.systematics.basis.templates import Bank, Template
+from fastpem.systematics.basis.terms import DIP, PEAK, Group, Kind, evidence
 from fastpem.systematics.likelihood import LabelFit
-from fastpem.systematics.templates import Bank, Template
-from fastpem.systematics.terms import DIP, PEAK, Group, Kind, evidence
 
 _WIDEST_DIP, _WIDEST_CUT = 0.25, 0.75  # As shares of the simulation.
 _DEAD = 0.02  # With less than this share of its events, a region is cut out of the data.

@@ -13,7 +13,7 @@ from fastpem.events.samples import Sample, effective_weights
 from fastpem.events.tables import EventsLike, open_table
 from fastpem.permutation.pool import Pool
 from fastpem.signal.record import Component, component_of
-from fastpem.systematics.cells import Surface, cells_of
+from fastpem.systematics.basis.cells import Surface, cells_of
 from fastpem.systematics.declared.processes import FREE_WIDTH
 from fastpem.systematics.moves import Move, moved
 

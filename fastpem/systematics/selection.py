@@ -6,10 +6,7 @@ import numpy as np
 
 from fastpem.arrays import Floats
 from fastpem.events.samples import Sample
-from fastpem.systematics.calibration import calibration_groups
-from fastpem.systematics.likelihood import LabelFit, fit_labels, worth_adding
-from fastpem.systematics.peaks import is_local, sharpened, strongest_spots
-from fastpem.systematics.terms import (
+from fastpem.systematics.basis.terms import (
     CORRELATION,
     DIP,
     PEAK,
@@ -22,6 +19,9 @@ from fastpem.systematics.terms import (
     evidence,
     price,
 )
+from fastpem.systematics.calibration import calibration_groups
+from fastpem.systematics.likelihood import LabelFit, fit_labels, worth_adding
+from fastpem.systematics.peaks import is_local, sharpened, strongest_spots
 
 _MOST_ROUNDS = 6
 _MOST_TRIED = 96  # Groups in one round.

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastpem.arrays import Floats, Integers
-from fastpem.systematics.cells import N_CELLS, Surface
-from fastpem.systematics.terms import Candidates
+from fastpem.systematics.basis.cells import N_CELLS, Surface
+from fastpem.systematics.basis.terms import Candidates
 
 N_BATCHES = 16
 

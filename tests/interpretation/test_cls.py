@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 from benchmarks.studies import limits
-from fastpem.interpretation.cls import limits as limits_of
-from fastpem.interpretation.counts import FREE, CountModel, Counts
+from fastpem.interpretation.limits.cls import limits as limits_of
+from fastpem.interpretation.limits.counts import FREE, CountModel, Counts
 
 MANY = 1e8
 

@@ -10,7 +10,7 @@ from fastpem.kernels.templates import (
     log_bayes_factors,
     view_histograms,
 )
-from fastpem.systematics.templates import Profile
+from fastpem.systematics.basis.templates import Profile
 
 N_ROWS, N_COLUMNS = 12, 32
 

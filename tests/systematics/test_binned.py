@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastpem.kernels.templates import Views, view_histograms
-from fastpem.systematics.binned import N_CELLS, binned
+from fastpem.systematics.basis.binned import N_CELLS, binned
 
 PAIRS = np.array([[0, 1], [0, 2], [1, 2]])
 

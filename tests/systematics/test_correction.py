@@ -14,9 +14,9 @@ from fastpem.em.expected_count import UNKNOWN_RATE
 from fastpem.events.samples import Sample
 from fastpem.permutation.pool import pool_events
 from fastpem.systematics.adjustment import corrected_pool
-from fastpem.systematics.cells import Grid
+from fastpem.systematics.basis.cells import Grid
+from fastpem.systematics.basis.terms import TREND, Candidates
 from fastpem.systematics.likelihood import fit_labels
-from fastpem.systematics.terms import TREND, Candidates
 
 
 def tilted(rng, size, slope):

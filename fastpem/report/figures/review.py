@@ -14,7 +14,7 @@ from fastpem.events.samples import WeightsLike
 from fastpem.events.tables import EventsLike
 from fastpem.inference.result import SearchResult, require_result
 from fastpem.interpretation.analysis import Analysis
-from fastpem.interpretation.limit import LimitScan
+from fastpem.interpretation.limits.limit import LimitScan
 from fastpem.interpretation.local_scan import local_significances
 from fastpem.report.figures import canvas
 from fastpem.report.figures.binning import Binning

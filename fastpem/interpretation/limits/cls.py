@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
 from fastpem.arrays import Floats
-from fastpem.interpretation import few_events
-from fastpem.interpretation.counts import CountModel, Counts, Fits
+from fastpem.interpretation.limits import few_events
+from fastpem.interpretation.limits.counts import CountModel, Counts, Fits
 
 _BAND_SIGMAS = np.arange(-2, 3)
 _N_YIELDS, _MOST_ZOOMS = 25, 30

@@ -9,9 +9,9 @@ from fastpem.arrays import Floats, Integers
 from fastpem.events.samples import Sample
 from fastpem.interpretation.analysis import Analysis
 from fastpem.interpretation.blind import Blind
-from fastpem.interpretation.cls import limits
-from fastpem.interpretation.counts import FREE, CountModel, Counts, Template
-from fastpem.interpretation.scores import (
+from fastpem.interpretation.limits.cls import limits
+from fastpem.interpretation.limits.counts import FREE, CountModel, Counts, Template
+from fastpem.interpretation.limits.scores import (
     FEWEST_SIGNAL_EVENTS,
     Scorable,
     bins_of,

@@ -18,7 +18,7 @@ from fastpem.inference.inputs import read_signal
 from fastpem.inference.result import SearchResult
 from fastpem.interpretation.analysis import Analysis
 from fastpem.interpretation.blind import SearchOptions, result_or_blind
-from fastpem.interpretation.hypotheses import Hypotheses, UpperLimit
+from fastpem.interpretation.limits.hypotheses import Hypotheses, UpperLimit
 from fastpem.printing import Printable
 from fastpem.progress import progress_bar
 from fastpem.systematics.declared.processes import SimulationLike

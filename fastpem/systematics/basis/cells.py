@@ -13,7 +13,7 @@ from fastpem.kernels.layout import ABSENT
 from fastpem.kernels.lookup import count_up_to
 from fastpem.kernels.relabelling import flagged_rows
 from fastpem.permutation.pool import Pool
-from fastpem.systematics.binned import N_CELLS, Binned, binned, histograms
+from fastpem.systematics.basis.binned import N_CELLS, Binned, binned, histograms
 
 REACH = 4.0  # The cells are even in the normal score, out to this one.
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Floats
-from fastpem.interpretation.counts import Counts, Fits
+from fastpem.interpretation.limits.counts import Counts, Fits
 
 _N_PLACES, _REACH, _LONGEST_JUMP = 2048, 10.0, 3.0  # The last two are in standard deviations.
 _MANY, _SHORTEST_JUMP = 30, 12  # So many events, of fewer places each, have a Gaussian sum.

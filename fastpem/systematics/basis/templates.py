@@ -11,8 +11,8 @@ from scipy.special import ndtr
 from fastpem.arrays import Floats, Integers
 from fastpem.kernels.compiler.lanes import LANES
 from fastpem.kernels.templates import Factors, Views, view_histograms
-from fastpem.systematics.binned import Binned
-from fastpem.systematics.cells import N_CELLS, REACH, Grid
+from fastpem.systematics.basis.binned import Binned
+from fastpem.systematics.basis.cells import N_CELLS, REACH, Grid
 
 _LINE_WIDTHS = (0.04, 0.08, 0.16, 0.32)  # All lengths here are in normal scores.
 _PLANE_BINS = (64, 32, 16)  # A blob is as wide as a bin.

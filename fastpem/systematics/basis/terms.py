@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Floats
-from fastpem.systematics.binned import Binned
-from fastpem.systematics.cells import N_CELLS, REACH, Grid, Surface
-from fastpem.systematics.templates import blobs, lines
+from fastpem.systematics.basis.binned import Binned
+from fastpem.systematics.basis.cells import N_CELLS, REACH, Grid, Surface
+from fastpem.systematics.basis.templates import blobs, lines
 
 
 class Kind(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from fastpem.arrays import Floats, Integers
 from fastpem.background.fit import Background, fit_scores
 from fastpem.events.samples import Sample, effective_weights
-from fastpem.interpretation.counts import Template
+from fastpem.interpretation.limits.counts import Template
 from fastpem.model.mixture import Mixture
 from fastpem.progress import unwatched
 

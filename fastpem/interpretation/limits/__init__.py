@@ -1,0 +1,1 @@
+"""Upper limits: bins of the score, their likelihood, and CLs."""

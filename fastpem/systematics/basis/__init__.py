@@ -1,0 +1,1 @@
+"""The functions of events from which corrections and differences are built, on a grid of cells."""
