@@ -45,13 +45,17 @@ class Splitting(NamedTuple):
         return Splitting(dict(sorted(runs.items())), least)
 
     def estimate(self, statistic: float) -> Estimate:
-        """The runs' mean. Its error is that of their chains, or their own scatter if greater."""
+        """The runs' mean. Its variance is that of their chains plus their own scatter.
+
+        Each alone is too small: chains cannot show a kind of bump that their run has lost, and a
+        few runs seldom include one of the rare high ones.
+        """
         depths, shares, variances = np.transpose([_walk(r, statistic) for r in self.runs.values()])
         p_values, floor = depths * shares, max(self.least_p_value, _RESOLUTION * depths.mean())
         if p_values.mean() < floor:
             return Estimate(float(floor), True, math.nan)
         scatter = p_values.var(ddof=int(len(p_values) > 1)) / p_values.mean() ** 2
-        variance = max(_CARRY_OVER**2 * variances.mean(), scatter) / len(p_values)
+        variance = (_CARRY_OVER**2 * variances.mean() + scatter) / len(p_values)
         return Estimate(float(p_values.mean()), False, math.sqrt(variance))
 
 
