@@ -162,8 +162,10 @@ def _adjusted(
     sample, varied = read_simulation_again(result.background, simulation, weights, declared, rng)
     fitted = {name: variation for name, variation in varied.items() if variation.sides}
     pulls = np.array([result.nuisances[name].parameter(v.width) for name, v in fitted.items()])
-    morph = Morpher(sample, list(fitted.values()), rng).at(pulls)
-    sample, _ = cut(
-        replace(sample, weights=effective_weights(morph.weights)), result.settings.scope
+    morpher = Morpher(sample, list(fitted.values()), rng)
+    values, shares = morpher.at(pulls)
+    sample = replace(
+        sample, values=morpher.transport.rounded(values), weights=effective_weights(shares)
     )
+    sample, _ = cut(sample, result.settings.scope)
     return result.correction.applied_to(sample), set(varied) == set(result.nuisances)
