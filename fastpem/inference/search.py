@@ -112,7 +112,7 @@ def search(
         The most toys to run. They stop early once ten have an excess as strong as the data's.
     max_sigma : float, optional
         If fewer than ten toys reach the data, count on by multilevel splitting, up to this
-        significance. Five sigma takes about 14,000 more toys.
+        significance. Five sigma takes about as long as 17,000 toys.
     first_toy : int, optional
         The number of the first toy. It makes the run a shard for `merge`, which never stops early.
     executor : concurrent.futures.Executor or Dask client, optional
