@@ -1,6 +1,8 @@
 """The samples of a search, read again and adjusted as they were there."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -81,6 +83,10 @@ class Analysis:
             return None
         return search.signal if search.signal.components else None
 
+    @cached_property
+    def rounded_like_data(self) -> Callable[[Sample], Sample]:
+        return self.samples.data_precision()
+
     def adjusted(self, simulation: Sample, data: Floats) -> Adjusted:
         """The simulation, fitted to these data as if they were all background."""
         search, modelling = self.search, self.search.background.settings
@@ -102,7 +108,7 @@ class Analysis:
         if self.sidebands:
             kept, in_range = self.sidebands.in_range(kept)
             return kept, share * in_range
-        return kept if self.is_blind else self.samples.alike(kept), share
+        return kept if self.is_blind else self.rounded_like_data(kept), share
 
     def _with_the_same_data(self) -> Analysis:
         if (n_events := len(self.samples.data)) != self.search.n_observed:

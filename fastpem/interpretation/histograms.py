@@ -126,7 +126,7 @@ def _background(request: Request, analysis: Analysis) -> dict[str, Part[Weighted
     def selected(events: Weighted) -> Weighted:
         sample = replace(analysis.samples.simulation, values=events.values)
         rows = result.settings.scope.keeps(events.values, sample.variables)
-        values = events.values if analysis.sidebands else analysis.samples.alike(sample).values
+        values = events.values if analysis.sidebands else analysis.rounded_like_data(sample).values
         return Weighted(values[rows], events.weights[rows])
 
     def corrected(events: Weighted) -> Weighted:

@@ -124,7 +124,8 @@ def injection_scan(
         sample, _ = cut(search.correction.applied_to(sample), scope)
         pool, samples = _background_pool(search, sample, generator)
         correction = search.correction if search.settings.mismodelling else None
-        experiments, planted = _OverSimulation(sample, correction, pool), samples.alike(planted)
+        experiments = _OverSimulation(sample, correction, pool)
+        planted = samples.data_precision()(planted)
     background = experiments.pool
 
     toys = result.toys if result and not result.nuisances else np.empty(0)

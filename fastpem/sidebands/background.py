@@ -8,7 +8,7 @@ from fastpem.arrays import Floats
 from fastpem.blas import serial_blas
 from fastpem.bumps.scope import Resonance, Scope, cut
 from fastpem.events.matching.copies import originals
-from fastpem.events.matching.precision import NEAREST, rounded_like
+from fastpem.events.matching.precision import Precision
 from fastpem.events.samples import Origin, Sample, effective_weights
 from fastpem.progress import progress_bar
 from fastpem.sidebands.redrawing import Redrawing
@@ -68,6 +68,6 @@ def _without_repeats(data: Sample, resonance: Resonance, rng: np.random.Generato
     """Slightly smeared events show how many ties chance would make, under a peak too."""
     column, smeared = data.variables.index(resonance.variable), data.values.copy()
     values = data.values[:, column]
-    smeared[:, column] = rounded_like(rng.normal(values, resonance.least_width), values, NEAREST)
+    smeared[:, column] = Precision(values).rounded(rng.normal(values, resonance.least_width))
     firsts = originals(data.values, smeared, np.ones(len(values)))
     return data if firsts is None else replace(data, values=data.values[np.unique(firsts)])

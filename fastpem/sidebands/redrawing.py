@@ -12,7 +12,7 @@ from scipy.ndimage import minimum_filter1d
 
 from fastpem.arrays import Floats
 from fastpem.bumps.scope import Resonance, Scope
-from fastpem.events.matching.precision import NEAREST, rounded_like
+from fastpem.events.matching.precision import Precision
 from fastpem.events.samples import Sample
 from fastpem.kernels.layout import ABSENT
 from fastpem.kernels.lookup import count_up_to
@@ -64,8 +64,8 @@ class Redrawing:
         places = np.array([self._stepped(hubs, amplitudes, rng) for _ in range(n_copies)])
         drawn = np.interp(places.ravel(), self.distances, self.spectrum.edges)
         copies = np.tile(events, (n_copies, 1, 1))
-        copies[..., self.column] = rounded_like(drawn, like[:, self.column], NEAREST).reshape(
-            places.shape
+        copies[..., self.column] = (
+            Precision(like[:, self.column]).rounded(drawn).reshape(places.shape)
         )
         return copies
 

@@ -74,12 +74,18 @@ class Rounding(NamedTuple):
         return np.where(np.isin(values, self.sentinels), values, new.rounded(moved))
 
 
-def rounded_like(column: Floats, model: Floats, way: Way) -> Floats:
-    """Simulated values on the grid of the `model` values, if those have one that they lack."""
-    tally, columns = Tally.of(model), [model, column]
-    if len(tally.values) < len(model) and (onto := _onto(0, columns, [tally, Tally.of(column)])):
-        return onto.applied(columns, way)[1]
-    return column
+class Precision:
+    """That of some observed values, prepared for rounding many simulated samples to it."""
+
+    def __init__(self, observed: Floats, way: Way = NEAREST) -> None:
+        self._observed, self._tally, self._way = observed, Tally.of(observed), way
+
+    def rounded(self, column: Floats) -> Floats:
+        """Simulated values on the grid of the observed ones, if those have one that they lack."""
+        if len(self._tally.values) == len(self._observed):
+            return column
+        onto = _onto(0, [self._observed, column], [self._tally, Tally.of(column)])
+        return onto.applied([self._tally.values, column], self._way)[1] if onto else column
 
 
 def smeared(column: Floats, own: Tally, other: Tally) -> Floats | None:

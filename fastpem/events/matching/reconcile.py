@@ -1,5 +1,6 @@
 """Takes out of two samples what differs only by how they were stored: copies and precision."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -11,10 +12,10 @@ from fastpem.events.matching.copies import originals
 from fastpem.events.matching.grids import Tally
 from fastpem.events.matching.precision import (
     NEAREST,
+    Precision,
     Way,
     coarser_rounding,
     respelled,
-    rounded_like,
     smeared,
 )
 from fastpem.events.samples import Sample, effective_weights
@@ -41,13 +42,18 @@ class Reconciled(NamedTuple):
     ways: dict[int, Way]  # How each variable was rounded here.
     data_rows: Integers | None = None  # The user's row of each observed event, unless all are kept.
 
-    def alike(self, sample: Sample) -> Sample:
-        """Other simulated events, such as a signal, as the data would have been stored."""
-        values = sample.values
-        for j, (own, data) in enumerate(zip(values.T, self.data.T, strict=True)):
-            if (rounded := rounded_like(own, data, self.ways.get(j, NEAREST))) is not own:
-                values = _with_column(values, j, rounded)
-        return replace(sample, values=values)
+    def data_precision(self) -> Callable[[Sample], Sample]:
+        """A function that rounds other simulated events, such as a signal, as the data were."""
+        precisions = [Precision(x, self.ways.get(j, NEAREST)) for j, x in enumerate(self.data.T)]
+
+        def rounded(sample: Sample) -> Sample:
+            values = sample.values
+            for j, (own, precision) in enumerate(zip(values.T, precisions, strict=True)):
+                if (column := precision.rounded(own)) is not own:
+                    values = _with_column(values, j, column)
+            return replace(sample, values=values)
+
+        return rounded
 
     def reweighted(self, sample: Sample) -> Sample:
         """The same changes to the given simulation under other weights."""

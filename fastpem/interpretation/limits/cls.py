@@ -87,7 +87,7 @@ def _crossings(yields: Floats, cls: Floats, level: float) -> Floats:
 
 def _around_the_best(model: CountModel, measured: Counts, depth: float) -> Fits:
     """Fits at 0, and on a grid of the yields whose cost is within `depth` of the least."""
-    low, high = 0.0, 2 * (measured.counts[0].sum() + depth)
+    low, high = 0.0, model.rough_reach(measured, depth)
     for _ in range(_MOST_ZOOMS):
         yields = np.linspace(low, high, _N_YIELDS)
         fits = model.fit(measured, np.union1d(0, yields))

@@ -65,6 +65,18 @@ class CountModel:
             lengths = np.where(gains, 1.0, lengths / 2)
         return Fits(yields, state[0], Counts(state[1], pulls))
 
+    def rough_reach(self, measured: Counts, depth: float) -> float:
+        """About the greatest yield whose cost is within `depth` of the least, by least squares."""
+        data, simulated, own = measured.counts
+        background, shares = self.background_weights * simulated, self.signal_weights * own
+        moved = self.shifts * background
+        noise = np.maximum(data, background).clip(min=1) + self.background_weights * background
+        pulled = np.linalg.solve(np.diag(noise) + moved.T @ moved, shares)
+        variance = 1 / max(pulled @ shares, _TINY)
+        best = max(variance * (pulled @ (data - background)), 0)
+        # The last term is for a Poisson count, whose upper tail is longer than a Gaussian's.
+        return min(best + np.sqrt(2 * depth * variance), 2 * data.sum()) + 2 * depth
+
     def _state(self, measured: Counts, yields: Floats, pulls: Floats) -> list[Floats]:
         """The costs, the expected counts, and two derivatives in the log of each bin's weight."""
         weights = np.stack(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -118,11 +119,12 @@ def require_plausible(variations: dict[str, Variation], has_rate: bool) -> None:
 
 def following(variations: dict[str, Variation], samples: Reconciled) -> dict[str, Variation]:
     """The variations without copies, and at the precision at which the samples are compared."""
+    precision = cache(samples.data_precision)  # It sorts the data, which only moved events need.
 
     def matched(side: Side) -> Side:
         if side.reweights:
             return replace(side, sample=samples.reweighted(side.sample))
-        return replace(side, sample=reconcile(samples.alike(side.sample), samples.data).simulation)
+        return replace(side, sample=reconcile(precision()(side.sample), samples.data).simulation)
 
     return {name: replace(v, sides=(*map(matched, v.sides),)) for name, v in variations.items()}
 
