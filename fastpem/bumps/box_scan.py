@@ -11,7 +11,7 @@ from fastpem.arrays import Flags, Floats, Integers, rows_of
 from fastpem.bumps.batches import Bumps, best_of_each
 from fastpem.bumps.confinement import Confinement
 from fastpem.kernels.bumps.cuts import add_cuts
-from fastpem.kernels.bumps.scan import DataCells, Grid, best_boxes
+from fastpem.kernels.bumps.scan import DataCells, Views, best_boxes
 from fastpem.kernels.bumps.windows import CellIndex
 from fastpem.kernels.em import passes
 from fastpem.kernels.layout import Events
@@ -63,7 +63,7 @@ class _Slice(NamedTuple):
     """The events in a window of the resonant variable."""
 
     span: Integers  # Its first and its end fine cell.
-    grid: Grid
+    grid: Views
 
 
 class BoxScan:
@@ -142,7 +142,7 @@ class BoxScan:
         """Of the events, if the variables were independent."""
         return np.asarray(np.diff(self._levels[boxes.spans]).prod(axis=(1, 2)))
 
-    def _scan(self, grid: Grid, d: int, data: DataCells, scales: Floats, n_boxes: int) -> _Boxes:
+    def _scan(self, grid: Views, d: int, data: DataCells, scales: Floats, n_boxes: int) -> _Boxes:
         per_view = max(2, -(-n_boxes // len(grid.views)))
         table = best_boxes(grid, data, scales, per_view, _NARROWNESS_COST)
         labelling, views, _ = np.nonzero(table[..., 0] > -np.inf)
@@ -230,7 +230,7 @@ class BoxScan:
 
     def _grid(
         self, views: Integers, n_rows: int, n_columns: int, rows: Integers | slice = slice(None)
-    ) -> Grid:
+    ) -> Views:
         shift = (_FINE_CELLS // n_rows).bit_length() - 1
         cells = self.cells[:, rows] >> shift
         chances = self._chances[rows]
@@ -252,7 +252,7 @@ class BoxScan:
             ]
         )
         columns = suits[views[:, 1]] if n_columns > 1 else np.ones((len(views), 1), dtype=bool)
-        return Grid(shift, views, *spans, suits[views[:, 0]], columns, *tables)
+        return Views(shift, views, *spans, suits[views[:, 0]], columns, *tables)
 
     def _modelled(self, pairs: Integers, expected: Floats) -> Floats:
         """The model's density at the cells' centres, scaled to the pool's margins."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import erfcx, ndtri, pdtrc
 from scipy.stats import rankdata
 
-from fastpem.counting.splitting import Estimate, Splitting
+from fastpem.counting.splitting import Splitting, TailEstimate
 from fastpem.counting.toys import ENOUGH_EXCEEDANCES, Toys, p_value, reaches
 
 _CONTRADICTION = 1e-3
@@ -46,13 +46,13 @@ class Count(NamedTuple):
         return not self.n_reached or bool(pdtrc(self.n_reached - 1, n_toys * p) > _CONTRADICTION)
 
     @property
-    def estimate(self) -> Estimate:
+    def estimate(self) -> TailEstimate:
         if self.is_split:
             return self.splitting.estimate(self.statistic)
         p = p_value(self.toys.statistics, self.statistic, self.toys.stopped_early)
         if not self.n_reached:
-            return Estimate(p, len(self.toys.numbers) > 0, math.nan)
-        return Estimate(p, False, math.sqrt((1 - p) / self.n_reached))
+            return TailEstimate(p, len(self.toys.numbers) > 0, math.nan)
+        return TailEstimate(p, False, math.sqrt((1 - p) / self.n_reached))
 
     @property
     def ranks(self) -> np.ndarray:
@@ -61,7 +61,7 @@ class Count(NamedTuple):
         return rankdata(-np.where(np.isnan(values), np.inf, values), method="max")
 
 
-def significance_error(estimate: Estimate) -> float:
+def significance_error(estimate: TailEstimate) -> float:
     """The error of ln p, times Mills's ratio. Z ends at 0, and so does this slope."""
     z = max(-ndtri(estimate.p_value), 0.0)
     return float(estimate.relative_error * math.sqrt(math.pi / 2) * erfcx(z / math.sqrt(2)))

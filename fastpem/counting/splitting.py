@@ -25,7 +25,7 @@ _ACCEPTANCE = 0.35
 _CARRY_OVER = 1.5  # The levels' errors add up to so much more than if they were independent.
 
 
-class Estimate(NamedTuple):
+class TailEstimate(NamedTuple):
     p_value: float
     is_bound: bool
     relative_error: float
@@ -44,7 +44,7 @@ class Splitting(NamedTuple):
         runs = {n: r for part in parts if part.least_p_value == least for n, r in part.runs.items()}
         return Splitting(dict(sorted(runs.items())), least)
 
-    def estimate(self, statistic: float) -> Estimate:
+    def estimate(self, statistic: float) -> TailEstimate:
         """The runs' mean. Its variance is that of their chains plus their own scatter.
 
         Each alone is too small: chains cannot show a kind of bump that their run has lost, and a
@@ -53,10 +53,10 @@ class Splitting(NamedTuple):
         depths, shares, variances = np.transpose([_walk(r, statistic) for r in self.runs.values()])
         p_values, floor = depths * shares, max(self.least_p_value, _RESOLUTION * depths.mean())
         if p_values.mean() < floor:
-            return Estimate(float(floor), True, math.nan)
+            return TailEstimate(float(floor), True, math.nan)
         scatter = p_values.var(ddof=int(len(p_values) > 1)) / p_values.mean() ** 2
         variance = (_CARRY_OVER**2 * variances.mean() + scatter) / len(p_values)
-        return Estimate(float(p_values.mean()), False, math.sqrt(variance))
+        return TailEstimate(float(p_values.mean()), False, math.sqrt(variance))
 
 
 def _threshold(level: Floats) -> float:

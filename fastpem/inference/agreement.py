@@ -14,7 +14,8 @@ from fastpem.counting.count import Count, significance_error
 from fastpem.counting.toys import significance
 from fastpem.systematics.record import Difference
 
-NOTEWORTHY = 0.05
+NOTEWORTHY = 0.05  # A p-value.
+EVIDENCE = 3.0  # A significance.
 _BUMP_HANDICAP = 3  # A rank in the search for a bump counts as this many times as large.
 UNION_FACTOR = 1 + 1 / _BUMP_HANDICAP  # The joint p-value is at most this times the better one.
 

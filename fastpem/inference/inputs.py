@@ -1,5 +1,6 @@
 """What a search and its follow-ups are given, read and checked."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -41,6 +42,7 @@ from fastpem.systematics.declared.variations import (
 # Twice what the pool and the background's fit take, since weights cost some more.
 _SIMULATED_PER_OBSERVED = 16
 _ALWAYS_SIMULATED = 2**19
+_SAME_SUM = 1e-4  # Weights may have been stored to fewer digits since the search.
 
 
 def modelling_of(
@@ -158,6 +160,22 @@ def read_simulation_again(
     sources = open_sources(simulation, weights)
     columns = [s.table.matching(earlier.names, len(earlier.variables)) for s in sources]
     return read_sources(sources, columns, variations, budget)
+
+
+def require_same_simulation(background: Background, sample: Sample) -> None:
+    """Other events or weights, such as a signal in the wrong place, would give a wrong answer."""
+    earlier, origin = background.simulation.origin, sample.origin
+    if origin.n_events != earlier.n_events:
+        raise ValueError(
+            f"The search had {earlier.n_events:,} simulated events, but `simulation` has "
+            f"{origin.n_events:,}. Pass the same simulation, or search with this one first."
+        )
+    before, now = (own.weight_sum or own.n_events for own in (earlier, origin))
+    if not math.isclose(before, now, rel_tol=_SAME_SUM):
+        raise ValueError(
+            f"The simulation's weights summed to {before:g} in the search, but to {now:g} here. "
+            "Pass the same weights and scales, or search with these first."
+        )
 
 
 def declared_columns(result: SearchResult) -> dict[str, Any]:

@@ -48,7 +48,7 @@ from fastpem.sidebands.resonance import require_resonance, resonance_in
 from fastpem.signal.excesses import CLEAR_STATISTIC
 from fastpem.signal.fit import fit_excesses
 from fastpem.signal.record import SignalFit
-from fastpem.systematics.basis.cells import Grid
+from fastpem.systematics.basis.cells import CellGrid
 from fastpem.systematics.basis.terms import Candidates
 from fastpem.systematics.record import Correction
 
@@ -137,7 +137,7 @@ def search_sidebands(
     )
     if statistic > CLEAR_STATISTIC:
         require_resonance(signal, observed.values, scope)
-    differences = DifferenceTest(pool, Candidates(Grid.of(pool)))
+    differences = DifferenceTest(pool, Candidates(CellGrid.of(pool)))
     adjustments = Adjustments(observed_copies=n_copies, identifiers=observed.origin.identifiers)
     untested = SearchResult(
         statistic,

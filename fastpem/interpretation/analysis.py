@@ -13,7 +13,11 @@ from fastpem.events.matching.reconcile import Adjustments, Reconciled, reconcile
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.tables import EventsLike
 from fastpem.inference.comparison import Question, adjust
-from fastpem.inference.inputs import read_simulation_again, variations_again
+from fastpem.inference.inputs import (
+    read_simulation_again,
+    require_same_simulation,
+    variations_again,
+)
 from fastpem.inference.masks import masked
 from fastpem.inference.result import SearchResult
 from fastpem.inference.sidebands import sidebands_again
@@ -62,6 +66,7 @@ class Analysis:
             else variations_again(search, variations)
         )
         sample, varied = read_simulation_again(background, simulation, weights, declared, rng)
+        require_same_simulation(background, sample)
         require_plausible(varied, has_rate=search.settings.expected_background is not None)
         if isinstance(search, Blind):
             samples, varied, _ = masked(_as_they_are(sample, sample.values[:0]), varied, scope)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class SearchOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, eq=False)
 class Blind:
-    """It stands in for a result."""
+    """What limits and injection scans need of a result, where there is none yet."""
 
     background: Background
     settings: SearchSettings
@@ -86,8 +86,6 @@ def result_or_blind(
     rng: np.random.Generator,
     progress: bool | None,
 ) -> SearchResult | Blind:
-    if "variations" in options:
-        raise TypeError("An injection scan fits no `variations`. Leave them out.")
     if unknown := sorted(set(options) - SearchOptions.__optional_keys__):
         raise TypeError(f"Got an unexpected keyword argument {unknown[0]!r}.")
     if result is not None:
@@ -125,7 +123,8 @@ def result_or_blind(
 def _checked_expectation(given: Any) -> tuple[float, float]:
     """An infinite deviation stands for a search that will compare shapes alone."""
     is_free = np.shape(given) == (2,) and given[1] == math.inf
-    count, deviation = checked_expectation(given[0] if is_free else given) or (0.0, 0.0)
+    expectation = checked_expectation((given[0], 0) if is_free else given)
+    count, deviation = cast(tuple[float, float], expectation)  # Only None gives None.
     if count > MOST_EXPECTED:
         raise ValueError(
             f"`expected_background` is {count:g}, but working blind takes at most "

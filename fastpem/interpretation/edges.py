@@ -29,7 +29,10 @@ def checked_edges(values: Floats, bins: ArrayLike) -> Floats:
 
 
 def distinct_values(values: Floats) -> tuple[Floats, np.ndarray]:
-    return np.unique(values[:: max(1, len(values) // _GLANCE)], return_counts=True)
+    """Of a glance at many values, with both of their ends, and how often each occurs there."""
+    if (stride := len(values) // _GLANCE) > 1:
+        values = np.append(values[::stride], [values.min(), values.max()])
+    return np.unique(values, return_counts=True)
 
 
 def edges_for(

@@ -13,7 +13,14 @@ from fastpem.events.samples import WeightsLike
 from fastpem.events.tables import EventsLike
 from fastpem.extras import require
 from fastpem.inference.result import SearchResult
-from fastpem.interpretation.histograms import CORRECTION, Part, Request, Sums, histograms_of
+from fastpem.interpretation.histograms import (
+    CORRECTION,
+    BinSums,
+    Part,
+    Request,
+    histograms_of,
+    trusted_expectation,
+)
 from fastpem.systematics.declared.processes import SimulationLike
 from fastpem.systematics.declared.variations import VariationsLike
 
@@ -73,7 +80,7 @@ def to_hist(
             named += zip(labels, sides, strict=False)
     _require_distinct([name for name, _ in named])
 
-    def filled(sums: Sums) -> Any:
+    def filled(sums: BinSums) -> Any:
         axis = hist.axis.Variable(found.edges, name="score" if variable is None else str(variable))
         return hist.Hist(axis, storage=hist.storage.Weight(), data=np.column_stack(sums))
 
@@ -119,7 +126,7 @@ def to_pyhf(
     varied = dict.fromkeys(name for part in parts for name in part.variations)
     _require_distinct([_STRENGTH, _TOTAL, _NOISE, *varied, *found.processes])
 
-    count, deviation = result.settings.expected_background or (1.0, math.inf)
+    count, deviation = trusted_expectation(result) or (1.0, math.inf)
     is_implied = all(part.uncertainty == math.inf for part in parts)
     total = [] if is_implied else _size(_TOTAL, deviation / count)
     observed, excess = _inner(found.data.weights), _inner(found.signal.weights)
@@ -158,9 +165,13 @@ def to_pyhf(
 
 
 def _sample(
-    name: str, part: Part[Sums], filling: Floats, is_used: np.ndarray, total: list[dict[str, Any]]
+    name: str,
+    part: Part[BinSums],
+    filling: Floats,
+    is_used: np.ndarray,
+    total: list[dict[str, Any]],
 ) -> dict[str, Any]:
-    def counts(sums: Sums) -> Floats:
+    def counts(sums: BinSums) -> Floats:
         return (_inner(sums.weights) + filling)[is_used]
 
     nominal, noise = counts(part.nominal), np.sqrt(_inner(part.nominal.squares) + filling**2)
@@ -181,7 +192,7 @@ def _size(name: str, uncertainty: float) -> list[dict[str, Any]]:
     if uncertainty == math.inf:
         return [_modifier(name, "normfactor", None)]
     ends = {"hi": 1 + uncertainty, "lo": 1 / (1 + uncertainty)}
-    return [_modifier(name, "normsys", ends)] * bool(uncertainty)
+    return [_modifier(name, "normsys", ends)] if uncertainty else []
 
 
 def _modifier(name: str, kind: str, data: Any) -> dict[str, Any]:

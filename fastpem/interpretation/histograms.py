@@ -32,14 +32,14 @@ class Weighted(NamedTuple):
     weights: Floats  # In observed events.
 
 
-class Sums(NamedTuple):
+class BinSums(NamedTuple):
     """In the bins, with the underflow before them and the overflow after."""
 
     weights: Floats
     squares: Floats
 
     @classmethod
-    def of(cls, places: Floats, weights: Floats, edges: Floats) -> Sums:
+    def of(cls, places: Floats, weights: Floats, edges: Floats) -> BinSums:
         bins = np.searchsorted(edges, places, side="right") - (places == edges[-1])
         return cls(*(np.bincount(bins, weights**k, len(edges) + 1) for k in (1, 2)))
 
@@ -74,10 +74,10 @@ class Request(NamedTuple):
 
 class Histograms(NamedTuple):
     edges: Floats
-    data: Sums
-    signal: Sums
-    processes: dict[str, Part[Sums]]
-    leak: Sums | None  # What a simulated signal adds to a background from sidebands.
+    data: BinSums
+    signal: BinSums
+    processes: dict[str, Part[BinSums]]
+    leak: BinSums | None  # What a simulated signal adds to a background from sidebands.
 
 
 def histograms_of(request: Request) -> Histograms:
@@ -89,24 +89,22 @@ def histograms_of(request: Request) -> Histograms:
     quantity, signal = _quantity_and_signal(request, analysis, whole)
     if variable is not None:
         own = quantity(signal.values)
-        peak = _peak(own, signal.weights)
-        # A simulated signal may lie beyond the data.
-        places = np.append(
-            quantity(observed), [own.min(), own.max()][: 2 * (request.signal is not None)]
-        )
+        peak, places = _peak(own, signal.weights), quantity(observed)
+        if request.signal is not None:  # It may lie beyond the data.
+            places = np.append(places, [own.min(), own.max()])
         edges = (
             edges_for(places, [peak], _MOST_BINS) if bins is None else checked_edges(places, bins)
         )
     else:
         excess, background = ((quantity(own.values), own.weights) for own in (signal, whole))
         edges = _edges_of_scores(excess, background, quantity(observed), bins)
+    is_open = variable is None and not np.iterable(bins)  # The outer bins of scores have no end.
 
-    def binned(events: Weighted) -> Sums:
+    def binned(events: Weighted) -> BinSums:
         places = quantity(events.values)
-        is_open = variable is None and not np.iterable(
-            bins
-        )  # The outer bins of scores have no end.
-        return Sums.of(places.clip(*edges[[0, -1]]) if is_open else places, events.weights, edges)
+        return BinSums.of(
+            places.clip(*edges[[0, -1]]) if is_open else places, events.weights, edges
+        )
 
     counts = binned(Weighted(observed, np.ones(len(observed))))
     processes = {name: part.map(binned) for name, part in parts.items()}
@@ -117,6 +115,12 @@ def histograms_of(request: Request) -> Histograms:
             Weighted(np.vstack([*copies]), np.tile(signal.weights / len(copies), len(copies)))
         )
     return Histograms(edges, counts, binned(signal), processes, leak)
+
+
+def trusted_expectation(result: SearchResult) -> tuple[float, float] | None:
+    """`expected_background` as (count, sd), unless the correction had to free the total."""
+    is_freed = any(difference.aspect == "total" for difference in result.departure.corrected)
+    return None if is_freed else result.settings.expected_background
 
 
 def _background(request: Request, analysis: Analysis) -> dict[str, Part[Weighted]]:
@@ -135,7 +139,7 @@ def _background(request: Request, analysis: Analysis) -> dict[str, Part[Weighted
 
     given = {name: part.map(selected) for name, part in _as_declared(request, analysis)}
     parts = {name: part.map(corrected) for name, part in given.items()}
-    expectation = result.settings.expected_background
+    expectation = trusted_expectation(result)
     total = expectation[0] if expectation else max(result.n_observed - result.signal.n_signal, 1)
     given, parts = _scaled(given, total), _scaled(parts, total)
     if correction.terms or correction.moves:
@@ -205,8 +209,7 @@ def _quantity_and_signal(
         if not fitted.components:
             raise ValueError("This search fitted no excess at all. Give simulated `signal` events.")
         if variable is None or variable in fitted.selected_variables:
-            values = drawn_signal(fitted)
-            signal = Weighted(values, np.full(len(values), fitted.n_signal / len(values)))
+            signal = Weighted(*drawn_signal(fitted))
         else:
             signal = Weighted(background.values, signal_weights(fitted, *background))
         return fitted.scorer(None) if variable is None else along_variable, signal

@@ -19,7 +19,13 @@ from fastpem.em.expected_count import Rate
 from fastpem.events.matching.reconcile import Reconciled, reconcile
 from fastpem.events.samples import Sample, WeightsLike
 from fastpem.events.tables import EventsLike
-from fastpem.inference.inputs import read_signal, read_simulation_again, whole_number
+from fastpem.inference.agreement import EVIDENCE
+from fastpem.inference.inputs import (
+    read_signal,
+    read_simulation_again,
+    require_same_simulation,
+    whole_number,
+)
 from fastpem.inference.result import SearchResult
 from fastpem.inference.sidebands import sidebands_again
 from fastpem.interpretation.blind import Blind, SearchOptions, result_or_blind
@@ -31,8 +37,6 @@ from fastpem.sidebands.pool import FamilyPool
 from fastpem.systematics.adjustment import recorrected
 from fastpem.systematics.declared.processes import SimulationLike
 from fastpem.systematics.record import Correction
-
-EVIDENCE = 3.0  # Sigma.
 
 _N_TOYS = 1000
 
@@ -103,6 +107,8 @@ def injection_scan(
     [1.0]
     """
     n_experiments = whole_number(n_experiments, "n_experiments", 1, 10**6)
+    if "variations" in options:
+        raise TypeError("An injection scan fits no `variations`. Leave them out.")
     generator = np.random.default_rng(rng)
     search = result_or_blind(result, simulation, weights, None, options, generator, progress)
     scope, planted = search.settings.scope, read_signal(search.background, signal, signal_weights)
@@ -121,6 +127,7 @@ def injection_scan(
         efficiency *= share
     else:
         sample, _ = read_simulation_again(search.background, simulation, weights, {}, generator)
+        require_same_simulation(search.background, sample)
         sample, _ = cut(search.correction.applied_to(sample), scope)
         pool, samples = _background_pool(search, sample, generator)
         correction = search.correction if search.settings.mismodelling else None

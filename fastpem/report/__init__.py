@@ -1,1 +1,1 @@
-"""Results as text."""
+"""Results as text, as figures and as saved files."""

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from fastpem.interpretation.injection import EVIDENCE, InjectionScan
+from fastpem.inference.agreement import EVIDENCE
+from fastpem.interpretation.injection import InjectionScan
 from fastpem.interpretation.limits.hypotheses import UpperLimit
 from fastpem.interpretation.limits.limit import LimitScan
 from fastpem.printing import Page, page_of

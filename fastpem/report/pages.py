@@ -7,9 +7,8 @@ from fastpem.background.fit import Background
 from fastpem.bumps.scope import Scope
 from fastpem.events.columns import Variable
 from fastpem.events.matching.reconcile import Adjustments
-from fastpem.inference.agreement import NOTEWORTHY
+from fastpem.inference.agreement import EVIDENCE, NOTEWORTHY
 from fastpem.inference.result import Effect, SearchResult
-from fastpem.interpretation.injection import EVIDENCE
 from fastpem.mixture.fit import MixtureFit
 from fastpem.printing import Page, counted, page_of
 from fastpem.report.verdict import Row, bump_label, extrapolation_rows, local_rows, verdict_of
@@ -85,7 +84,8 @@ def _agreement_rows(result: SearchResult) -> list[Row]:
         rows.append(("agreement", f"{p_text}: {'too few toys to tell' if is_open else verdict}"))
     broad = [_broad_difference(d) for d in agreement.differences if d.kind == "broad"]
     if broad:
-        cause = "A flaw of the simulation or a broad signal could cause that"
+        model = "the smooth background" if result.settings.scope.resonance else "the simulation"
+        cause = f"A flaw of {model} or a broad signal could cause that"
         rows.append(("broad difference", f"{'; '.join(broad[:_MOST_DIFFERENCES])}. {cause}"))
     # Where there is a signal, the local excesses are its components.
     kinds = ("deficit", "excess") if result.p_value > NOTEWORTHY else ("deficit",)

@@ -81,7 +81,9 @@ def load(path: PathLike) -> Any:
         content = document["content"]
         if version == 1:
             version, content = 2, from_version_1(kind, content)
-        return {FORMAT_VERSION: KINDS}[version][kind].decode(content)
+        if version != FORMAT_VERSION:
+            raise LookupError(f"no format {version!r}")
+        return KINDS[kind].decode(content)
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{damaged} ({error!r}). Save it again.") from error
 

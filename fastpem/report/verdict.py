@@ -5,10 +5,9 @@ import math
 from fastpem.counting.splitting import TOYS_PER_RUN, most_toys
 from fastpem.counting.tail import FEWEST_TOYS
 from fastpem.counting.toys import ENOUGH_EXCEEDANCES
-from fastpem.inference.agreement import NOTEWORTHY
+from fastpem.inference.agreement import EVIDENCE, NOTEWORTHY
 from fastpem.inference.result import SearchResult
 from fastpem.inference.toy_plan import FEWEST_SPLIT
-from fastpem.interpretation.injection import EVIDENCE
 from fastpem.printing import counted
 
 _FIVE_SIGMA = 2.87e-7

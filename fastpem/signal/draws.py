@@ -8,13 +8,13 @@ from fastpem.signal.record import SignalFit
 _N_DRAWS = 50_000
 
 
-def drawn_signal(signal: SignalFit) -> Floats:
-    """Events from the fitted signal, of which only the selected variables mean anything."""
+def drawn_signal(signal: SignalFit) -> tuple[Floats, Floats]:
+    """Events from the fitted signal, and their weights. Only the selected variables are drawn."""
     values = np.zeros((_N_DRAWS * bool(signal.mixture), len(signal.background.variables)))
     if signal.mixture:
         transform = signal.background.transform.on_columns(signal.columns)
         values[:, signal.columns] = transform.inverse(signal.mixture.sample(len(values), rng=0))
-    return values
+    return values, np.full(len(values), signal.n_signal / _N_DRAWS)
 
 
 def signal_weights(signal: SignalFit, background: Floats, weights: Floats) -> Floats:

@@ -17,7 +17,7 @@ from fastpem.em.expected_count import Rate
 from fastpem.events.samples import Sample, effective_weights
 from fastpem.permutation.corrected_pool import CorrectedPool
 from fastpem.permutation.pool import Pool, pool_events
-from fastpem.systematics.basis.cells import Grid, cells_of
+from fastpem.systematics.basis.cells import CellGrid, cells_of
 from fastpem.systematics.basis.terms import (
     BLEND,
     PEAK,
@@ -158,7 +158,7 @@ def fit_smooth(declared: Adjusted) -> Adjusted:
 @serial_blas()
 def recorrected(pool: Pool, simulation: Sample, earlier: Correction) -> Pool:
     """A pseudo-experiment's pool, with a correction at least as flexible as an earlier one."""
-    candidates, kinds = Candidates(Grid.of(pool)), {kind.name: kind for kind in SMOOTH_KINDS}
+    candidates, kinds = Candidates(CellGrid.of(pool)), {kind.name: kind for kind in SMOOTH_KINDS}
     groups = [
         candidates.group(kinds[kind], variables)._replace(width=width)
         for kind, variables, width in earlier.terms
@@ -202,7 +202,7 @@ def _linearised(samples: Samples, point: Point) -> Adjusted:
         weights = effective_weights(morph.weights * factors)
         simulation = replace(simulation, values=values, weights=weights)
     pool = pool_events(simulation, samples.data, samples.rate, np.random.default_rng(samples.seed))
-    candidates = Candidates(Grid.of(pool))
+    candidates = Candidates(CellGrid.of(pool))
     edges, total = candidates.grid.edges, morph.weights.sum()
     cells = cells_of(edges, values) if morpher.variations else candidates.grid.cells
 

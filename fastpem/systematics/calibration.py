@@ -9,7 +9,7 @@ import numpy as np
 
 from fastpem.arrays import Floats, Integers
 from fastpem.events.samples import Sample
-from fastpem.systematics.basis.cells import N_CELLS, Grid, Surface, cells_of
+from fastpem.systematics.basis.cells import N_CELLS, CellGrid, Surface, cells_of
 from fastpem.systematics.basis.terms import Group, Kind
 from fastpem.systematics.moves import Move, moved
 from fastpem.systematics.tangents import batch_histograms, relative_change
@@ -25,7 +25,7 @@ _BLUR = 4.0  # In those cells. Broader differences are for the smooth terms.
 _OUTLYING, _WORSE = 9.0, 20.0  # Squared pulls: of one cell, and summed over a view.
 
 
-def calibration_groups(grid: Grid, simulation: Sample, variable: int) -> list[Group]:
+def calibration_groups(grid: CellGrid, simulation: Sample, variable: int) -> list[Group]:
     """The change that each kind makes in steps of several sizes, from the simulation's CDF."""
     edges, masses, x = grid.edges[variable], grid.masses[variable], simulation.values[:, variable]
     counts = batch_histograms(cells_of(edges[None], x[:, None]), simulation.shares)[0]

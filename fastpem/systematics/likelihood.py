@@ -16,7 +16,7 @@ from scipy.special import expit
 from fastpem.arrays import Floats, Integers
 from fastpem.permutation.pool import Pool
 from fastpem.systematics.basis.binned import Binned
-from fastpem.systematics.basis.cells import Grid, Surface
+from fastpem.systematics.basis.cells import CellGrid, Surface
 from fastpem.systematics.basis.terms import BLEND, DIP, PEAK, VARIATION, Group, evidence, price
 
 _MOST_STEPS = 30
@@ -39,7 +39,7 @@ class LabelFit:
     """Coefficients come in the order: the constant, each group's, and the bump's."""
 
     pool: Pool
-    grid: Grid
+    grid: CellGrid
     groups: list[Group]
     columns: np.ndarray  # (events, coefficients): the slopes of the log-odds
     coefficients: Floats
@@ -112,7 +112,9 @@ class LabelFit:
         return Surface.sum(surfaces, np.array(factors))
 
 
-def fit_labels(pool: Pool, grid: Grid, groups: list[Group], bump: Bump | None = None) -> LabelFit:
+def fit_labels(
+    pool: Pool, grid: CellGrid, groups: list[Group], bump: Bump | None = None
+) -> LabelFit:
     """Newton's method, with steps that are halved until they gain."""
     bump = bump or Bump(np.empty(0), np.empty((len(pool.odds), 0), np.float32), np.empty(0))
     stretches = _stretches(len(pool.odds))

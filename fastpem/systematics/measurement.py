@@ -12,7 +12,7 @@ from fastpem.blas import serial_blas
 from fastpem.em.expected_count import Rate
 from fastpem.events.samples import Sample, effective_weights
 from fastpem.systematics.adjustment import Adjusted
-from fastpem.systematics.basis.cells import N_CELLS, Grid, Surface, cells_of
+from fastpem.systematics.basis.cells import N_CELLS, CellGrid, Surface, cells_of
 from fastpem.systematics.basis.terms import CORRELATION
 from fastpem.systematics.deficits import deficits
 from fastpem.systematics.likelihood import Bump, LabelFit, fit_labels
@@ -21,7 +21,7 @@ from fastpem.systematics.record import Correction, Difference, Nuisance, Term
 from fastpem.systematics.selection import with_dips
 from fastpem.systematics.tangents import batch_histograms, relative_change
 
-_NOTEWORTHY = 4.0  # The evidence for a difference that is reported.
+_LEAST_REPORTED = 4.0  # The evidence for a difference that is reported.
 
 
 class Measurement(NamedTuple):
@@ -76,7 +76,7 @@ def measure(adjusted: Adjusted, bump: Bump | None) -> Measurement:
 def _beside(bump: Bump, without: LabelFit) -> LabelFit:
     """The fit with the bump. If only the bump's own events asked for a correction, that goes."""
     fit = fit_labels(without.pool, without.grid, without.groups, bump)
-    if (own := fit.correction) and fit.evidence(own) < _NOTEWORTHY:
+    if (own := fit.correction) and fit.evidence(own) < _LEAST_REPORTED:
         declared = [group for k, group in enumerate(fit.groups) if k not in own]
         return fit_labels(fit.pool, fit.grid, declared, bump)
     return fit
@@ -91,7 +91,7 @@ def corrected_simulation(adjusted: Adjusted, fit: LabelFit) -> Sample:
     return replace(simulation, weights=effective_weights(weights))
 
 
-def _factors(log_weights: Surface, grid: Grid, simulation: Sample) -> Floats:
+def _factors(log_weights: Surface, grid: CellGrid, simulation: Sample) -> Floats:
     logs = log_weights.at(cells_of(grid.edges, simulation.values))
     return np.exp(logs.clip(*log_weights.bounds(grid)))
 
@@ -148,7 +148,7 @@ def _broad_differences(adjusted: Adjusted, fit: LabelFit) -> list[Difference]:
     logs: dict[tuple[int, ...], Floats] = {}
     for variables in dict.fromkeys(fit.groups[k].variables for k in own):
         groups = [k for k in own if fit.groups[k].variables == variables]
-        if fit.evidence(groups) > _NOTEWORTHY:
+        if fit.evidence(groups) > _LEAST_REPORTED:
             logs[variables] = fit.surface(groups).at(grid.cells)
     if moves := adjusted.moves:
         values, weights = morpher.at(adjusted.point.pulls)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpem.arrays import Floats
+from fastpem.events.matching.grids import Tally
 from fastpem.systematics.declared.transport import onto_grid
 
 _TAPER = 4.0  # A move changes to that of an end over so many times their difference.
@@ -34,7 +35,7 @@ class Move(NamedTuple):
             moved += rest * nearness
             factors -= (nearness > 0) * side * np.sign(rest) / _TAPER
         distinct, places, counts = np.unique(x, return_inverse=True, return_counts=True)
-        if 2 * len(distinct) <= len(x) - counts.max():  # Rounded values must stay on their grid.
+        if Tally(distinct, counts).mostly_recurs:  # Rounded values must stay on their grid.
             rounded = onto_grid(moved, distinct, np.random.default_rng(0).random(len(x)))
             moved = np.where((distinct[0] <= moved) & (moved <= distinct[-1]), rounded, moved)
         is_sentinel = (counts > 20 + 2 * np.convolve(counts, [1, 0, 1])[1:-1])[places]

@@ -92,6 +92,23 @@ def test_a_flaw_does_not_become_a_signal_in_the_workspace(rng):
     assert strength(workspace) < 0.7  # The flaw alone puts 110 events under the peak.
 
 
+def test_a_wrong_total_does_not_become_a_signal_in_the_workspace(rng):
+    samples = rng.exponential(size=30_000), rng.exponential(size=3900)
+    result = search(*samples, expected_background=(3000, 30), n_toys=0, rng=0)
+    workspace = to_pyhf(result, *samples, Process(rng.normal(1, 0.1, 1000), scale=0.1), rng=0)
+    assert ("background total", "normfactor") in workspace.modifiers
+    assert strength(workspace) < 0.7  # The wrong total alone puts 110 events under the peak.
+
+
+def test_processes_keep_their_weights_where_only_some_bring_their_own(rng):
+    first, second = ({"m": rng.random(2000), "w": np.full(2000, 0.2)} for _ in range(2))
+    simulation = {"A": Process(first), "B": Process(second, weights=np.full(2000, 0.1))}
+    samples = simulation, {"m": rng.random(600)}
+    result = search(*samples, weights="w", expected_background=600, n_toys=0, rng=0)
+    found = to_hist(result, *samples, {"m": rng.normal(0.5, 0.02, 500)}, rng=0)
+    assert [found[name].sum().value for name in simulation] == pytest.approx([400, 200])
+
+
 def test_an_empty_bin_may_hold_background(rng):
     samples = rng.random(1000), np.append(rng.random(100), 2.0)
     result, signal = search(*samples, n_toys=0, rng=0), rng.normal(2, 0.01, 100)
@@ -135,10 +152,11 @@ def test_a_free_process_may_be_far_from_its_given_size(rng):
     assert strength(to_pyhf(result, simulation, data, signal, rng=0)) < 1
 
 
-def test_default_bins_reach_a_signal_beyond_the_data(rng):
-    samples = rng.exponential(60, 5000), rng.exponential(60, 1000)
+@pytest.mark.parametrize("n_observed", [1000, 300_001])
+def test_default_bins_reach_a_signal_beyond_the_data(rng, n_observed):
+    samples = rng.exponential(60, 5000), rng.exponential(60, n_observed)
     result = search(*samples, n_toys=0, rng=0)
-    found = to_hist(result, *samples, rng.normal(900, 20, 1000), variable=0)
+    found = to_hist(result, *samples, rng.normal(1500, 20, 1000), variable=0)
     assert found["signal"].sum().value > 990
 
 

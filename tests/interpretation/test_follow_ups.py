@@ -78,3 +78,12 @@ def test_too_few_signal_events(rng):
         upper_limit(result, events, events[:100], events[:30])
     with pytest.raises(ValueError, match="Pass the same data"):
         upper_limit(result, events, events, events)
+
+
+def test_the_simulation_must_be_that_of_the_search(rng):
+    simulation, data, signal = rng.random(3000), rng.random(500), rng.normal(0.5, 0.02, 400)
+    result = search(simulation, data, weights=np.full(3000, 0.1), n_toys=0, rng=0)
+    with pytest.raises(ValueError, match="had 3,000 simulated events, but `simulation` has 400"):
+        upper_limit(result, signal, data, simulation, weights=np.ones(400))
+    with pytest.raises(ValueError, match="summed to 300 in the search"):
+        injection_scan(result, simulation, signal, [10], weights=rng.random(3000))

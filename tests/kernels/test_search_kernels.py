@@ -8,7 +8,7 @@ from scipy.stats import binom
 
 from fastpem.kernels.bumps.cuts import add_cuts
 from fastpem.kernels.bumps.deviance import BumpInputs, fit_deviances
-from fastpem.kernels.bumps.scan import DataCells, Grid, best_boxes
+from fastpem.kernels.bumps.scan import DataCells, Views, best_boxes
 from fastpem.kernels.bumps.windows import CellIndex, WindowEvents, gather_windows, window_sizes
 
 
@@ -38,7 +38,7 @@ def test_scan_finds_the_box_of_highest_binomial_deviance(rng):
     table = np.zeros((1, 9, 9))
     table[0, 1:, 1:] = np.histogram2d(*cells, bins=range(9))[0].cumsum(0).cumsum(1)
     allowed = np.ones((1, len(spans)), dtype=bool)
-    grid = Grid(
+    grid = Views(
         2,
         np.array([[0, 1]]),
         spans,
@@ -112,7 +112,7 @@ def test_scan_keeps_the_best_boxes_that_overlap_little(rng):
     table[0, 1:, 1] = np.bincount(cells[0]).cumsum()
     views, whole = np.zeros((1, 2), int), np.array([[0, 1]])
     allowed = (np.ones((len(views), len(own)), dtype=bool) for own in (spans, whole))
-    grid = Grid(0, views, spans, whole, *allowed, table / 4, table * 3 / 16, table / 4)
+    grid = Views(0, views, spans, whole, *allowed, table / 4, table * 3 / 16, table / 4)
 
     ranked = []
     for first, end in spans:

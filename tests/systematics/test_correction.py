@@ -14,7 +14,7 @@ from fastpem.em.expected_count import UNKNOWN_RATE
 from fastpem.events.samples import Sample
 from fastpem.permutation.pool import pool_events
 from fastpem.systematics.adjustment import corrected_pool
-from fastpem.systematics.basis.cells import Grid
+from fastpem.systematics.basis.cells import CellGrid
 from fastpem.systematics.basis.terms import TREND, Candidates
 from fastpem.systematics.likelihood import fit_labels
 
@@ -187,7 +187,7 @@ def test_toys_lose_the_fluctuations_that_a_fit_would_take(rng):
 
     simulation = Sample(rng.normal(size=(8000, 1)), np.empty(0), (0,), True)
     pool = pool_events(simulation, rng.normal(0.3, 1, (4000, 1)), UNKNOWN_RATE, rng)
-    grid = Grid.of(pool)
+    grid = CellGrid.of(pool)
     fit = fit_labels(pool, grid, [Candidates(grid).group(TREND, (0,))._replace(width=0.4)])
     oracle = LogisticRegression(alpha=0.4**-2, tol=1e-8).fit(fit.columns[:, 1:], pool.is_data)
     assert_allclose(fit.coefficients[1:], oracle.coef_[0], atol=3e-3)

@@ -33,6 +33,11 @@ class Tally:
         starts = np.flatnonzero(np.append(True, is_new))
         return cls(ordered[starts], np.diff(starts, append=len(ordered)))
 
+    @property
+    def mostly_recurs(self) -> bool:
+        """Whether most values recur, even without the commonest, which may be a sentinel."""
+        return bool(2 * (len(self.counts) - 1) <= self.counts.sum() - self.counts.max())
+
     @cached_property
     def grid(self) -> Grid | None:
         return _coarsest_grid(self.telling)

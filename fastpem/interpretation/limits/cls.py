@@ -64,13 +64,13 @@ def _n_telling(fits: Fits) -> float:
 
 
 def _roots(fits: Fits) -> Floats:
-    """Of the one-sided profile likelihood ratio q, at each yield but the first: (yields, 1)."""
+    """The root of the one-sided profile likelihood ratio q, at each yield but 0: (yields, 1)."""
     is_above = np.arange(len(fits.costs)) > fits.costs.argmin()
     return np.sqrt(2 * (fits.costs - fits.costs.min()) * is_above)[1:, None]
 
 
 def _asymptotic_cls(root: Floats, asimov: Floats) -> Floats:
-    """Cowan, Cranmer, Gross and Vitells's, for a yield that cannot be negative."""
+    """The formulae of Cowan, Cranmer, Gross and Vitells, for a yield that cannot be negative."""
     z = np.where(root <= asimov, root, (root**2 + asimov**2) / (2 * asimov.clip(min=1e-3)))
     return np.exp(log_ndtr(-z) - log_ndtr(asimov - z))
 

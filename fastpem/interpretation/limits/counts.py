@@ -15,7 +15,7 @@ _MOST_STEPS, _LONGEST_STEP, _CONVERGED = 100, 2.0, 1e-6
 _TINY = 1e-14
 
 
-class Template(NamedTuple):
+class BinnedSample(NamedTuple):
     """A simulated sample's share of each bin, and what one effective event there adds to it."""
 
     shares: Floats

@@ -19,13 +19,13 @@ _LEAST_CLB = 1e-9  # The transform's rounding hides smaller ones.
 
 
 class _Distributions(NamedTuple):
-    """Of the statistic less its measured value, with each tested yield and with none."""
+    """The distributions of the statistic less its measured value, with each yield and with none."""
 
     places: Floats  # (2, yields, places)
     cumulative: Floats
 
     def cls(self, statistics: Floats) -> Floats:
-        """At `statistics` (yields, any). One place more counts as a tie."""
+        """CLs at the `statistics` (yields, any). One place more counts as a tie."""
         with_signal, without = (
             np.array([*map(np.interp, statistics + 1, *own, strict=True)])
             for own in zip(*self, strict=True)
@@ -34,7 +34,7 @@ class _Distributions(NamedTuple):
 
 
 def observed_cls(fits: Fits, measured: Counts) -> Floats:
-    """At each yield but the first, which is 0: (yields, 1)."""
+    """The observed CLs at each yield but the first, which is 0: (yields, 1)."""
     cls = _distributions(fits, measured).cls(np.zeros((len(fits.yields) - 1, 1)))
     # Far below the background, CLs tends to the likelihood ratio from below.
     ratios = np.exp((fits.costs[0] - fits.costs[1:, None]).clip(max=0))
@@ -42,7 +42,7 @@ def observed_cls(fits: Fits, measured: Counts) -> Floats:
 
 
 def expected_cls(fits: Fits, asimov: Counts, levels: Floats) -> Floats:
-    """The same where the statistic is at some quantiles of pure background: (yields, levels)."""
+    """CLs where the statistic is at some quantiles of pure background: (yields, levels)."""
     found = _distributions(fits, asimov)
     quantiles = (found.cumulative[1, :, None] < levels[:, None]).sum(axis=-1)
     return found.cls(np.take_along_axis(found.places[1], quantiles, axis=1))

@@ -10,7 +10,7 @@ from fastpem.events.samples import Sample
 from fastpem.interpretation.analysis import Analysis
 from fastpem.interpretation.blind import Blind
 from fastpem.interpretation.limits.cls import limits
-from fastpem.interpretation.limits.counts import FREE, CountModel, Counts, Template
+from fastpem.interpretation.limits.counts import FREE, BinnedSample, CountModel, Counts
 from fastpem.interpretation.limits.scores import (
     FEWEST_SIGNAL_EVENTS,
     Scorable,
@@ -93,7 +93,7 @@ class Hypotheses:
         background = template_of(edges, simulated, self._simulation)
         shares, weights = template_of(edges, own, unseen)
         # The shares sum to 1, so a bin that holds them all has no noise.
-        excess = Template(shares, weights * (1 - shares).clip(1e-6, 1))
+        excess = BinnedSample(shares, weights * (1 - shares).clip(1e-6, 1))
         bins = bins_of(edges, self._observed.scores(shape))
         other = _of_another_signal(np.bincount(bins, self._found, len(shares)), shares)
         # Where the tested signal is the one that was found, its copies are gone already.

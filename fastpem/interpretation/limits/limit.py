@@ -95,8 +95,9 @@ def upper_limit(
     weights, signal_weights, variations : optional
         As in `search`. They are needed only where the search did not have them as columns.
     **options
-        To work blind: `expected_background`, and any of `variables`, `mismodelling`, `within`,
-        `outside`, `min_width`, `covariance`, `transform` and `penalty`, as in `search`.
+        To work blind: `expected_background`, and any of `variables`, `within`, `outside`,
+        `min_width`, `covariance`, `transform` and `penalty`, as in `search`. Without data there is
+        nothing to correct, so `mismodelling` changes nothing.
 
     Examples
     --------

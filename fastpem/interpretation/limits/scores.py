@@ -8,7 +8,7 @@ import numpy as np
 from fastpem.arrays import Floats, Integers
 from fastpem.background.fit import Background, fit_scores
 from fastpem.events.samples import Sample, effective_weights
-from fastpem.interpretation.limits.counts import Template
+from fastpem.interpretation.limits.counts import BinnedSample
 from fastpem.model.mixture import Mixture
 from fastpem.progress import unwatched
 
@@ -84,11 +84,11 @@ def bins_of(edges: Floats, scores: Floats) -> Integers:
     return np.searchsorted(edges, scores, side="right")
 
 
-def template_of(edges: Floats, scores: Floats, sample: Sample) -> Template:
+def template_of(edges: Floats, scores: Floats, sample: Sample) -> BinnedSample:
     shares, variances = _sums(edges, scores, sample.shares)
     # A bin that the sample leaves empty is not known to be so: it holds a count of 0.
     weights = np.full(len(shares), 1 / sample.effective_size)
-    return Template(shares, np.divide(variances, shares, out=weights, where=shares > 0))
+    return BinnedSample(shares, np.divide(variances, shares, out=weights, where=shares > 0))
 
 
 def _sums(edges: Floats, scores: Floats, shares: Floats) -> Floats:

@@ -17,7 +17,7 @@ from fastpem.kernels.layout import copy_row
 _MOST_OVERLAP = 0.3  # Of two boxes that both count, as a fraction of their union.
 
 
-class Grid(NamedTuple):
+class Views(NamedTuple):
     """Views of the pooled events on one grid. A view of one variable has one column of cells."""
 
     shift: int  # A cell of this grid is a fine cell without so many of its lowest bits.
@@ -106,7 +106,7 @@ def _keep_distinct(found: Floats, best: Floats) -> None:
 
 @helper
 def _list_promising(
-    grid: Grid, view: int, counts: Floats, scale: float, strip: Floats, found: Floats
+    grid: Views, view: int, counts: Floats, scale: float, strip: Floats, found: Floats
 ) -> int:
     """Write the sides of the boxes whose squared pull is large enough. Returns their number."""
     means, variances = grid.expected[view], grid.variances[view]
@@ -134,7 +134,7 @@ def _list_promising(
 
 @helper
 def _write_merits(
-    grid: Grid, view: int, counts: Floats, scale: float, narrowness_cost: float, boxes: Floats
+    grid: Views, view: int, counts: Floats, scale: float, narrowness_cost: float, boxes: Floats
 ) -> int:
     """Write the merits, and move the boxes that have one to the front. Returns their number."""
     means, variances, modelled = grid.expected[view], grid.variances[view], grid.modelled[view]
@@ -153,7 +153,7 @@ def _write_merits(
 
 @allocating
 def _scan_labelling(
-    grid: Grid, data: DataCells, labelling: int, scale: float, narrowness_cost: float, best: Floats
+    grid: Views, data: DataCells, labelling: int, scale: float, narrowness_cost: float, best: Floats
 ) -> None:
     optimise_for_size()
     own = slice(data.bounds[labelling], data.bounds[labelling + 1])
@@ -170,7 +170,7 @@ def _scan_labelling(
 @ParallelKernel
 def _scan(
     n_threads: int,
-    grid: Grid,
+    grid: Views,
     data: DataCells,
     scales: Floats,
     narrowness_cost: float,
@@ -193,7 +193,7 @@ def _scan(
 
 
 def best_boxes(
-    grid: Grid, data: DataCells, scales: Floats, n_boxes: int, narrowness_cost: float
+    grid: Views, data: DataCells, scales: Floats, n_boxes: int, narrowness_cost: float
 ) -> Floats:
     """The best distinct boxes of each view, for each labelling of the pool.
 

@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from fastpem.background.fit import Background
+from fastpem.inference.agreement import EVIDENCE
 from fastpem.inference.result import SearchResult, require_result
-from fastpem.interpretation.injection import EVIDENCE, InjectionScan
+from fastpem.interpretation.injection import InjectionScan
 from fastpem.mixture.fit import MixtureFit
 from fastpem.printing import counted
 from fastpem.report.figures import canvas

@@ -13,14 +13,14 @@ from fastpem.events.columns import Variable
 from fastpem.events.samples import WeightsLike
 from fastpem.events.tables import EventsLike
 from fastpem.inference.result import SearchResult
-from fastpem.interpretation.histograms import Sums
+from fastpem.interpretation.histograms import BinSums
 from fastpem.printing import counted
 from fastpem.report.figures import canvas
 from fastpem.report.figures.binning import Binning
 from fastpem.report.figures.canvas import GIVEN, PROCESSES, SIGNAL
 from fastpem.report.figures.focus import Focus
 from fastpem.report.figures.panels import Panels, highest
-from fastpem.report.figures.samples import Samples, Scaled, Shown
+from fastpem.report.figures.samples import FigureSamples, Scaled, Shown
 from fastpem.signal.record import SignalFit
 from fastpem.systematics.declared.processes import SimulationLike
 from fastpem.systematics.declared.variations import VariationsLike
@@ -70,7 +70,7 @@ def distribution(
     """
     if lower not in ("pull", "ratio"):
         raise ValueError(f'`lower` must be "pull" or "ratio", not {lower!r}.')
-    samples = Samples.read(result, simulation, data, weights, variations)
+    samples = FigureSamples.read(result, simulation, data, weights, variations)
     variable = canvas.ranked_variables(samples.signal)[0] if variable is None else variable
     overlay = None if signal is None else samples.simulated_signal(signal, signal_weights)
     looks = Looks(bins, focus, label, unit, lower, log, overlay)
@@ -78,7 +78,7 @@ def distribution(
 
 
 def draw_distribution(
-    samples: Samples, variable: Variable, looks: Looks, ax: Axes | None
+    samples: FigureSamples, variable: Variable, looks: Looks, ax: Axes | None
 ) -> tuple[Axes, Axes]:
     signal, cut = samples.signal, Focus(samples.signal, [variable], looks.focus)
     data, background = samples.data.along(variable), samples.background.along(variable)
@@ -92,7 +92,7 @@ def draw_distribution(
         ax, 0.25, binning, title, looks.unit, samples.scope.outside.get(variable, ())
     )
 
-    def sums(events: Shown, among: Any = True) -> Sums:
+    def sums(events: Shown, among: Any = True) -> BinSums:
         rows = cut.rows(events.values) & among
         return panels.sums(events.places[rows], events.weights[rows])
 
@@ -126,7 +126,7 @@ def draw_distribution(
     return panels.upper, panels.lower
 
 
-def _draw_stack(panels: Panels, layers: dict[str, Floats], whole: Sums) -> list[Any]:
+def _draw_stack(panels: Panels, layers: dict[str, Floats], whole: BinSums) -> list[Any]:
     """The smallest process lies lowest, where a log axis shows it. Returns them from the top."""
     ax, edges, below, patches = panels.upper, panels.edges, np.zeros(len(whole.weights)), []
     ranked = sorted(layers.items(), key=lambda layer: -layer[1].sum())
@@ -143,7 +143,7 @@ def _draw_stack(panels: Panels, layers: dict[str, Floats], whole: Sums) -> list[
     return patches[::-1]
 
 
-def _draw_pulls(panels: Panels, counts: Floats, expected: Sums, total: Floats | None) -> None:
+def _draw_pulls(panels: Panels, counts: Floats, expected: BinSums, total: Floats | None) -> None:
     ax, pulls = panels.lower, _pulls(counts, *expected)
     if total is not None:
         _draw_signal(panels, _pulls(total, *expected))
@@ -154,7 +154,7 @@ def _draw_pulls(panels: Panels, counts: Floats, expected: Sums, total: Floats | 
     ax.set_ylabel("Pull", loc="center")
 
 
-def _draw_ratios(panels: Panels, counts: Floats, expected: Sums, total: Floats | None) -> None:
+def _draw_ratios(panels: Panels, counts: Floats, expected: BinSums, total: Floats | None) -> None:
     ax, divisors = panels.lower, np.where(expected.weights > 0, expected.weights, np.nan)
     noise = np.sqrt(expected.squares) / divisors
     ax.stairs(1 + noise, panels.edges, baseline=1 - noise, **_HATCHED)

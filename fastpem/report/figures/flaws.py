@@ -16,7 +16,7 @@ from fastpem.report.figures.binning import Binning
 from fastpem.report.figures.canvas import GIVEN, SIMULATION
 from fastpem.report.figures.distributions import Looks
 from fastpem.report.figures.panels import Panels, highest
-from fastpem.report.figures.samples import Samples
+from fastpem.report.figures.samples import FigureSamples
 from fastpem.systematics.declared.processes import SimulationLike
 from fastpem.systematics.declared.variations import VariationsLike
 
@@ -48,7 +48,7 @@ def correction(
         variable = [*flawed_variables(result), *result.background.variables][0]
     looks = Looks(bins, label=label, unit=unit, log=log)
     return draw_correction(
-        Samples.read(result, simulation, data, weights, variations), variable, looks, ax
+        FigureSamples.read(result, simulation, data, weights, variations), variable, looks, ax
     )
 
 
@@ -59,7 +59,7 @@ def flawed_variables(result: SearchResult) -> list[Variable]:
 
 
 def draw_correction(
-    samples: Samples, variable: Variable, looks: Looks, ax: Axes | None
+    samples: FigureSamples, variable: Variable, looks: Looks, ax: Axes | None
 ) -> tuple[Axes, Axes]:
     observed = samples.data.along(variable).places
     binning = Binning.of(None, variable, observed, observed, _MOST_BINS, looks.bins)
@@ -68,9 +68,10 @@ def draw_correction(
         ax, 0.35, binning, title, looks.unit, samples.scope.outside.get(variable, ())
     )
     edges, counts = binning.edges, panels.sums(observed, np.ones(len(observed))).weights
+    given = "Sidebands" if samples.scope.resonance else "Simulation"
     reach, tops = 0.05, highest(counts)
     for scaled, colour, label, place in (
-        (samples.given, GIVEN, "Simulation as given", 0.4),
+        (samples.given, GIVEN, f"{given} as given", 0.4),
         (samples.background, SIMULATION, samples.background_label, 0.6),
     ):
         events = scaled.along(variable)

@@ -27,7 +27,7 @@ class Focus:
         names = [name for name in others if is_wanted and name not in shown][:_MOST_CUTS]
         self.ranges: dict[Variable, tuple[float, float]] = {}
         if names:
-            drawn, tail = drawn_signal(signal), (1 - _EFFICIENCY ** (1 / len(names))) / 2
+            drawn, tail = drawn_signal(signal)[0], (1 - _EFFICIENCY ** (1 / len(names))) / 2
             for name in names:
                 ends = np.quantile(drawn[:, self._names.index(name)], [tail, 1 - tail])
                 self.ranges[name] = _rounded_outward(*ends.tolist())

@@ -12,7 +12,7 @@ from fastpem.report.figures.diagnostics import toys
 from fastpem.report.figures.distributions import Looks, draw_distribution
 from fastpem.report.figures.flaws import draw_correction, flawed_variables
 from fastpem.report.figures.planes import draw_pair
-from fastpem.report.figures.samples import Samples
+from fastpem.report.figures.samples import FigureSamples
 from fastpem.systematics.declared.processes import SimulationLike
 from fastpem.systematics.declared.variations import VariationsLike
 
@@ -30,7 +30,10 @@ def summary(
 ) -> Figure:
     """The verdict, the telling variables alone and as a pair, the largest flaw and the toys."""
     require_result(result)
-    samples, signal = Samples.read(result, simulation, data, weights, variations), result.signal
+    samples, signal = (
+        FigureSamples.read(result, simulation, data, weights, variations),
+        result.signal,
+    )
     n_selected = len(signal.selected_variables)
     names = canvas.ranked_variables(signal)[: min(max(n_selected, 1), _MOST_DISTRIBUTIONS)]
     flawed = flawed_variables(result)[:1]

@@ -9,7 +9,7 @@ from scipy.special import gammaincinv
 
 from fastpem.arrays import Flags, Floats
 from fastpem.bumps.scope import Range
-from fastpem.interpretation.histograms import Sums
+from fastpem.interpretation.histograms import BinSums
 from fastpem.report.figures import canvas
 from fastpem.report.figures.binning import Binning
 from fastpem.report.figures.canvas import AS_TEXT
@@ -55,9 +55,9 @@ class Panels:
     def edges(self) -> Floats:
         return self.binning.edges
 
-    def sums(self, places: Floats, weights: Floats) -> Sums:
-        return Sums(
-            *(own[1:-1] for own in Sums.of(self.binning.placed(places), weights, self.edges))
+    def sums(self, places: Floats, weights: Floats) -> BinSums:
+        return BinSums(
+            *(own[1:-1] for own in BinSums.of(self.binning.placed(places), weights, self.edges))
         )
 
     def line(self, counts: Floats, label: str, colour: str, width: float, style: str = "-") -> None:

@@ -12,10 +12,10 @@ from fastpem.background.fit import Background
 from fastpem.events.columns import Variable
 from fastpem.events.samples import WeightsLike
 from fastpem.events.tables import EventsLike
+from fastpem.inference.local import local_significances
 from fastpem.inference.result import SearchResult, require_result
 from fastpem.interpretation.analysis import Analysis
 from fastpem.interpretation.limits.limit import LimitScan
-from fastpem.interpretation.local_scan import local_significances
 from fastpem.report.figures import canvas
 from fastpem.report.figures.binning import Binning
 from fastpem.report.figures.canvas import AS_TEXT, SIGNAL, SIMULATION

@@ -66,7 +66,7 @@ class Scaled(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Samples:
+class FigureSamples:
     signal: SignalFit
     given: Scaled  # The simulation before anything was fitted.
     background: Scaled  # The simulation under the signal.
@@ -86,7 +86,7 @@ class Samples:
         data: EventsLike,
         weights: WeightsLike,
         variations: VariationsLike,
-    ) -> Samples:
+    ) -> FigureSamples:
         signal, rng = canvas.signal_of(result), np.random.default_rng(0)
         scope = result.settings.scope if isinstance(result, SearchResult) else Scope()
         sources, tables = list[Source](), list[Table]()
@@ -136,8 +136,7 @@ class Samples:
         signal = self.signal
         if variable not in signal.selected_variables:
             return background._replace(weights=signal_weights(signal, *background[:2]))
-        values = drawn_signal(signal)
-        weights = np.full(len(values), signal.n_signal / len(values))
+        values, weights = drawn_signal(signal)
         return Shown(values, weights, values[:, canvas.column_of(signal, variable)])
 
     def simulated_signal(self, events: EventsLike, weights: WeightsLike) -> Scaled:

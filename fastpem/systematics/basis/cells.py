@@ -22,7 +22,7 @@ _MOST_SORTED = 2**17
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class CellGrid:
     """A pool in cells. It does not depend on the labels."""
 
     edges: Floats  # (p, cells + 1)
@@ -32,7 +32,7 @@ class Grid:
     scores: Floats  # (p, cells): the normal score of each cell's median
 
     @classmethod
-    def of(cls, pool: Pool) -> Grid:
+    def of(cls, pool: Pool) -> CellGrid:
         values, chances = pool.events.values, pool.chances
         some = pool.fair_rows(_MOST_SORTED)
         edges = np.array([_edges(x, chances[some]) for x in values[some].T])
@@ -109,7 +109,7 @@ class Surface(NamedTuple):
         tables = [(left, np.frombuffer(key[2])) for key, left in terms.items()]
         return cls(variables, np.array(tables).reshape(-1, 2, N_CELLS))
 
-    def bounds(self, grid: Grid) -> tuple[float, float]:
+    def bounds(self, grid: CellGrid) -> tuple[float, float]:
         """The range in the pool. A fit has not checked more, such as at two rare flags at once."""
         values = self.at(grid.cells)
         return float(values.min()), float(values.max())

@@ -12,7 +12,7 @@ from fastpem.arrays import Floats, Integers
 from fastpem.kernels.compiler.lanes import LANES
 from fastpem.kernels.templates import Factors, Views, view_histograms
 from fastpem.systematics.basis.binned import Binned
-from fastpem.systematics.basis.cells import N_CELLS, REACH, Grid
+from fastpem.systematics.basis.cells import N_CELLS, REACH, CellGrid
 
 _LINE_WIDTHS = (0.04, 0.08, 0.16, 0.32)  # All lengths here are in normal scores.
 _PLANE_BINS = (64, 32, 16)  # A blob is as wide as a bin.
@@ -71,7 +71,7 @@ class Template(NamedTuple):
 class Bank:
     """The products of two profiles, in some views of a grid."""
 
-    grid: Grid
+    grid: CellGrid
     variables: Integers  # (views, 2)
     angles: Floats  # (views,): by which the plane of the two variables is turned
     profiles: tuple[Profile, Profile]
@@ -133,23 +133,23 @@ def _rotations(angles: Floats) -> Floats:
     return np.moveaxis(np.array([[cosines, sines], [-sines, cosines]]), -1, 0)
 
 
-def _along_variables(grid: Grid, profile: Profile) -> Bank:
+def _along_variables(grid: CellGrid, profile: Profile) -> Bank:
     p = len(grid.cells)
     return Bank(
         grid, np.arange(p).repeat(2).reshape(p, 2), np.zeros(p), (_EVEN, profile), (1, N_CELLS)
     )
 
 
-def lines(grid: Grid, shape: Literal["peak", "wiggle"]) -> list[Bank]:
+def lines(grid: CellGrid, shape: Literal["peak", "wiggle"]) -> list[Bank]:
     return [_along_variables(grid, Profile.spaced(shape, width, 1)) for width in _LINE_WIDTHS]
 
 
-def tails(grid: Grid) -> list[Bank]:
+def tails(grid: CellGrid) -> list[Bank]:
     starts = np.append(-_TAIL_STARTS[::-1], _TAIL_STARTS)
     return [_along_variables(grid, Profile("tail", starts, _TAIL_SOFTNESS))]
 
 
-def blobs(grid: Grid) -> list[Bank]:
+def blobs(grid: CellGrid) -> list[Bank]:
     """In each pair of variables. With many pairs or few events, the narrowest are left out."""
     if not len(pairs := grid.pairs):
         return []
@@ -164,7 +164,7 @@ def blobs(grid: Grid) -> list[Bank]:
     ]
 
 
-def ridges(grid: Grid) -> list[Bank]:
+def ridges(grid: CellGrid) -> list[Bank]:
     """Short stretches of a thin curve, in each direction. Many pairs or few events get fewer."""
     pairs, n_views = grid.pairs, min(int(grid.chances.sum() / _EVENTS_PER_VIEW), _MOST_RIDGE_VIEWS)
     if not 0 < 2 * len(pairs) <= n_views:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastpem.arrays import Floats
 from fastpem.systematics.basis.binned import Binned
-from fastpem.systematics.basis.cells import N_CELLS, REACH, Grid, Surface
+from fastpem.systematics.basis.cells import N_CELLS, REACH, CellGrid, Surface
 from fastpem.systematics.basis.templates import blobs, lines
 
 
@@ -78,7 +78,7 @@ class Sums(NamedTuple):
 class Candidates:
     """All groups on a grid, screened from sums over the events."""
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: CellGrid) -> None:
         self.grid, self.p, self.pairs = grid, len(grid.cells), grid.pairs
         z = grid.scores[:, None]
         self._tables = {
@@ -139,7 +139,7 @@ def _uncorrelated(tables: Floats, masses: Floats) -> Floats:
     return axes[..., ::-1].swapaxes(1, 2) @ tables
 
 
-def _modes(grid: Grid) -> Floats:
+def _modes(grid: CellGrid) -> Floats:
     """Orthogonal polynomials of degrees 1 to 3 in a bounded score, (p, 3, cells), for pairs."""
     bounded = np.tanh(grid.scores / 3)
     modes = np.ones((len(bounded), 4, N_CELLS))

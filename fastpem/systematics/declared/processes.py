@@ -81,6 +81,7 @@ class Source(NamedTuple):
     weights: WeightsLike
     scale: float = 1
     uncertainty: float = 0
+    default_column: str | None = None  # The weights of the processes that bring none.
 
 
 def as_process(events: EventsLike) -> Process:
@@ -114,7 +115,7 @@ def open_sources(simulation: Any, weights: WeightsLike) -> list[Source]:
             )
         table = open_table(process.events, f"the process {name!r}")
         own = weights if process.weights is None else process.weights
-        sources.append(Source(name, table, own, process.scale, process.uncertainty))
+        sources.append(Source(name, table, own, process.scale, process.uncertainty, weights))
     return sources
 
 
@@ -139,6 +140,8 @@ def read_sources(
     scales = np.array([source.scale for source in sources])
     totals = scales * [sample.origin.weight_sum or sample.origin.n_events for sample in samples]
     nominal = _joined(samples, totals)
+    if column := sources[0].default_column:  # Later calls must read the same weights.
+        nominal = replace(nominal, origin=nominal.origin._replace(weight_column=column))
 
     def joined(parts: list[Side]) -> Side:
         varied = totals * [part.rate_ratio for part in parts]

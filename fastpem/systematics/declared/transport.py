@@ -34,7 +34,7 @@ class Transport:
             return
         self._draws = rng.random((2, len(nominal.values)))  # For jumps, and for rounding.
         for column, values in enumerate(nominal.values.T):
-            if _is_gridded(values):
+            if Tally.of(values).mostly_recurs:
                 others = (target.values[:, column] for target in targets.values())
                 self._grids[column] = np.unique(np.concatenate([values, *others]))
         self._tied = np.column_stack([*map(_is_tied, nominal.values.T)])
@@ -94,12 +94,6 @@ class _Scored(NamedTuple):
         moments = (self.scores.T * self.sample.shares) @ self.scores
         deviations = np.sqrt(moments.diagonal().clip(min=_RIDGE))
         return moments / np.outer(deviations, deviations)
-
-
-def _is_gridded(values: Floats) -> bool:
-    """Whether most values recur, even without the commonest, which may be a sentinel."""
-    counts = Tally.of(values).counts
-    return bool(2 * (len(counts) - 1) <= len(values) - counts.max())
 
 
 def _is_tied(values: Floats) -> Flags:
