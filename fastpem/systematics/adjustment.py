@@ -170,8 +170,8 @@ def recorrected(pool: Pool, simulation: Sample, earlier: Correction) -> Pool:
     return corrected_pool(completed(fit, candidates), rate)
 
 
-def _iterated(adjusted: Adjusted) -> Adjusted:
-    for n_rounds in range(1, _MOST_ROUNDS + 1):
+def _iterated(adjusted: Adjusted, first_round: int = 1) -> Adjusted:
+    for n_rounds in range(first_round, _MOST_ROUNDS + 1):
         fit = adjusted.fit
         if adjusted.point.amounts is not None:
             fit = with_chosen_terms(fit, adjusted.candidates, adjusted.simulation)
@@ -179,7 +179,12 @@ def _iterated(adjusted: Adjusted) -> Adjusted:
         if point and n_rounds == 1 and any(group.step for group in fit.groups):
             # A dead region asks for moves too, but with its dip it leaves no peak and needs none.
             dipped = with_dips(adjusted.fit, fit, adjusted.candidates, adjusted.simulation)
-            if not any(group.step or group.kind is PEAK for group in dipped.groups):
+            if _asks_for_no_move(dipped):
+                # A ridge between two variables that has moved leaves dips too. Moves fill those.
+                shifted = _iterated(_linearised(adjusted.samples, point), first_round=2)
+                left, whole = (own.evidence(own.dips) for own in (shifted.fit, dipped))
+                if _asks_for_no_move(shifted.fit) and left < whole / 2:
+                    return shifted
                 point = _next_point(adjusted, _within_bounds(adjusted, dipped))
         if point is None or n_rounds == _MOST_ROUNDS:
             break
@@ -187,6 +192,10 @@ def _iterated(adjusted: Adjusted) -> Adjusted:
     if adjusted.point.amounts is not None:
         fit = with_dips(adjusted.fit, fit, adjusted.candidates, adjusted.simulation)
     return replace(adjusted, fit=_within_bounds(adjusted, completed(fit, adjusted.candidates)))
+
+
+def _asks_for_no_move(fit: LabelFit) -> bool:
+    return not any(group.step or group.kind is PEAK for group in fit.groups)
 
 
 def _linearised(samples: Samples, point: Point) -> Adjusted:

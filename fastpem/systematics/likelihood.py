@@ -71,9 +71,13 @@ class LabelFit:
         return [k for k, g in enumerate(self.groups) if g.kind not in (VARIATION, BLEND, PEAK)]
 
     @cached_property
+    def dips(self) -> list[int]:
+        return [k for k in self.correction if self.groups[k].kind is DIP]
+
+    @cached_property
     def smooth(self) -> list[int]:
-        """Those of them that are not dips."""
-        return [k for k in self.correction if self.groups[k].kind is not DIP]
+        """The groups of the correction that are not dips."""
+        return [k for k in self.correction if k not in self.dips]
 
     @property
     def marginal(self) -> float:
@@ -94,8 +98,7 @@ class LabelFit:
 
     def without_dips(self) -> LabelFit:
         """The other terms as they were fitted beside the dips."""
-        dips = [k for k, group in enumerate(self.groups) if group.kind is DIP]
-        if not dips:
+        if not (dips := self.dips):
             return self
         kept = np.delete(np.arange(len(self.coefficients)), [self.places[k].start for k in dips])
         columns, precisions = self.columns[:, kept], self.precisions[kept]

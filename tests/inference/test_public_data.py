@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.studies import higgs, public_data
+from benchmarks.studies import flawed_samples, higgs, public_data
 from fastpem import Process, search, search_sidebands
 
 pytestmark = pytest.mark.skipif(
@@ -25,6 +25,14 @@ def test_the_higgs_boson_beside_a_direct_fit_and_pyhf():
     local, direct, strength, error, *with_pyhf = higgs.compared(0)
     assert local == pytest.approx(direct, abs=0.3)
     assert with_pyhf == pytest.approx([strength] * 2, abs=error)
+
+
+def test_a_ridge_that_has_moved_is_no_dead_region():
+    """The Z boson is a ridge in both muons' momenta, which the simulation has 1% too high."""
+    samples = flawed_samples.flawed_dimuons(np.random.default_rng(3), 120_000, 69_000)
+    correction = search(*(events[:, :5] for events in samples), n_toys=0, rng=0).correction
+    moved = correction.moved([[45.0, 44.0, 0, 0, 3]])[0, :2]
+    assert moved == pytest.approx(np.array([45, 44]) / 1.01, abs=0.15)
 
 
 def test_lhc_olympics_with_noise_variables():
