@@ -146,6 +146,15 @@ def test_samples_are_compared_at_the_coarser_precision(rng, fine, coarse, grid, 
     assert stats.chi2_contingency(table[:, table.sum(axis=0) > 10]).pvalue > 1e-4
 
 
+def test_the_count_at_a_cut_shows_that_values_were_cut_off(rng):
+    """Rounding to the nearest value would leave the simulation half of the events at 100."""
+    shares = []
+    for _ in range(40):
+        sample = reconciled(spectrum(rng, 20_000), np.floor(spectrum(rng, 1000)))[0]
+        shares.append(np.mean(sample.values == 100))
+    assert np.mean(np.array(shares) > 0.75 / 40) > 0.6  # 25 events or 12 differ by only 2.5 sigma.
+
+
 @pytest.mark.parametrize("name", ["float32-and-text", "thousandths", "cut-mantissas"])
 def test_two_spellings_of_a_value_are_one(rng, name):
     samples, _ = BACKGROUNDS[name](rng)

@@ -21,7 +21,7 @@ from fastpem.kernels.lookup import count_up_to
 
 _CLOSE = 0.01  # Of a value, and of the gaps to the next values. Eight bits come this close.
 _CLEAR = 5.0  # Standard deviations.
-_BETTER = 4.0  # In the square of the largest pull.
+_BETTER = 2.0  # In squared pulls. A wrong way of rounding can add this much to a chance difference.
 _GLANCE = 2**14  # Events that are enough to tell how many lie on a grid.
 _GOLDEN = 0.6180339887498949
 
@@ -188,12 +188,18 @@ def _is_foreign(grid: Grid, tally: Tally, own: Floats, other: Floats) -> bool:
 
 
 def _largest_misfit(columns: list[Floats], shares: list[Floats]) -> float:
-    """The largest squared pull between two samples, over runs of 1, 2, 4 ... distinct values."""
+    """The largest squared pull between two samples over runs of 1, 2, 4 ... distinct values.
+
+    Those of the two end values are added. At a cut, half a step doubles or halves their count,
+    which would be lost among the chance pulls of all the runs.
+    """
     _, cells = np.unique(np.concatenate(columns), return_inverse=True)
     signed = np.append(shares[0], -shares[1])
     sums, variances = (np.append(0, np.bincount(cells, w).cumsum()) for w in (signed, signed**2))
     one_event = max(np.square(own).sum() for own in shares)
-    return max(
-        ((sums[n:] - sums[:-n]) ** 2 / (variances[n:] - variances[:-n] + one_event**2)).max()
-        for n in 2 ** np.arange((len(sums) - 1).bit_length())
-    )
+
+    def squared_pulls(n: int) -> Floats:
+        return (sums[n:] - sums[:-n]) ** 2 / (variances[n:] - variances[:-n] + one_event**2)
+
+    lengths = 2 ** np.arange((len(sums) - 1).bit_length())
+    return float(max(squared_pulls(n).max() for n in lengths) + squared_pulls(1)[[0, -1]].sum())
