@@ -202,5 +202,5 @@ def _largest_misfit(columns: list[Floats], shares: list[Floats]) -> float:
         noise = variances[n:] - variances[:-n] + one_event**2
         return np.asarray((sums[n:] - sums[:-n]) ** 2 / noise)
 
-    lengths = 2 ** np.arange((len(sums) - 1).bit_length())
+    lengths = [2**k for k in range((len(sums) - 1).bit_length())]
     return float(max(squared_pulls(n).max() for n in lengths) + squared_pulls(1)[[0, -1]].sum())
