@@ -34,11 +34,12 @@ class Move(NamedTuple):
             nearness = (1 - side * (x - end) / (_TAPER * abs(rest) + 1e-100)).clip(0, 1)
             moved += rest * nearness
             factors -= (nearness > 0) * side * np.sign(rest) / _TAPER
-        distinct, places, counts = np.unique(x, return_inverse=True, return_counts=True)
-        if Tally(distinct, counts).mostly_recurs:  # Rounded values must stay on their grid.
+        tally = Tally.of(x)
+        distinct, counts = tally.values, tally.counts
+        if tally.mostly_recurs:  # Rounded values must stay on their grid.
             rounded = onto_grid(moved, distinct, np.random.default_rng(0).random(len(x)))
             moved = np.where((distinct[0] <= moved) & (moved <= distinct[-1]), rounded, moved)
-        is_sentinel = (counts > 20 + 2 * np.convolve(counts, [1, 0, 1])[1:-1])[places]
+        is_sentinel = np.isin(x, distinct[counts > 20 + 2 * np.convolve(counts, [1, 0, 1])[1:-1]])
         return np.where(is_sentinel, x, moved), np.where(is_sentinel, 1.0, factors)
 
 

@@ -9,9 +9,12 @@ import numpy as np
 
 from fastpem.arrays import Flags, Floats, Integers
 
+type Rounder = Callable[[Floats], Floats]
+
 MANY_VALUES = 16  # So many values do not lie on a grid by chance or by their meaning.
 
 _TESTED_VALUES = 128
+_GLANCE = 2**14  # Events that are enough to tell how many lie on a grid.
 _FINEST_STEP = 1e-90
 _ODDS_OF_EVEN_STEPS = 8.0  # In the log. A few round values such as 10 are no rounding to one digit.
 MOST_SENTINELS = 3  # Among many values, so many may be special, and need not lie on a grid.
@@ -23,15 +26,16 @@ class Tally:
 
     values: Floats
     counts: Integers
+    glance: Floats  # Evenly spaced events of the column.
 
     @classmethod
     def of(cls, column: Floats) -> Tally:
-        ordered = np.sort(column)
+        ordered, glance = np.sort(column), column[:: 1 + len(column) // _GLANCE]
         is_new = ordered[1:] != ordered[:-1]
         if is_new.all():  # The commonest case is spared the counting.
-            return cls(ordered, np.broadcast_to(1, len(ordered)))
+            return cls(ordered, np.broadcast_to(1, len(ordered)), glance)
         starts = np.flatnonzero(np.append(True, is_new))
-        return cls(ordered[starts], np.diff(starts, append=len(ordered)))
+        return cls(ordered[starts], np.diff(starts, append=len(ordered)), glance)
 
     @property
     def mostly_recurs(self) -> bool:
@@ -47,6 +51,22 @@ class Tally:
         """The values that show a grid: those that recur often if they are many, and else all."""
         recurring = (self.values[self.counts >= least] for least in (4, 2))
         return next((some for some in recurring if len(some) >= MANY_VALUES), self.values)
+
+    @cached_property
+    def sentinels(self) -> Floats:
+        """The telling values that lie off the grid."""
+        return self.telling[self._is_off_grid(self.telling)]
+
+    @cached_property
+    def n_strays(self) -> int:
+        return len(self.strays_among(self.glance))
+
+    def strays_among(self, values: Floats) -> Floats:
+        """Those that are neither on this tally's grid nor its sentinels."""
+        return values[self._is_off_grid(values) & ~np.isin(values, self.sentinels)]
+
+    def _is_off_grid(self, values: Floats) -> Flags:
+        return ~self.grid.holds(values) if self.grid else np.zeros(len(values), dtype=bool)
 
 
 class Grid(NamedTuple):
@@ -66,18 +86,24 @@ class Grid(NamedTuple):
         if not self.base:
             return np.full(values.shape, self.step)
         logarithm = np.log2 if self.base == 2 else np.log10
-        exponents = np.floor(logarithm(np.maximum(np.abs(values), 1e-200)))
-        return float(self.base) ** (exponents + 1 - self.digits)
+        exponents = np.floor(logarithm(np.abs(values).clip(1e-200, 1e300))).astype(np.intp)
+        # The exponents are few, and a table is far quicker than a power for each value.
+        least, most = exponents.min(initial=0), exponents.max(initial=0)
+        steps = float(self.base) ** (np.arange(least, most + 1) + 1 - self.digits)
+        return steps[exponents - least]
 
-    def rounded(self, values: Floats, rounding: Callable[[Floats], Floats] = np.rint) -> Floats:
-        steps = self.steps_at(values)
-        return self.origin + rounding((values - self.origin) / steps) * steps
+    def rounded(self, values: Floats, rounding: Rounder = np.rint) -> Floats:
+        return self._rounded(values, self.steps_at(values), rounding)
 
     def holds(self, values: Floats) -> Flags:
         """A value may have passed through float32 since it was rounded."""
         steps = self.steps_at(values)
         slack = 2.0**-23 * (np.abs(values) + abs(self.origin) + steps)
-        return np.abs(self.rounded(values) - values) <= np.minimum(slack, steps / 20)
+        misses = np.abs(self._rounded(values, steps, np.rint) - values)
+        return misses <= np.minimum(slack, steps / 20)
+
+    def _rounded(self, values: Floats, steps: Floats, rounding: Rounder) -> Floats:
+        return self.origin + rounding((values - self.origin) / steps) * steps
 
 
 def _coarsest_grid(values: Floats) -> Grid | None:

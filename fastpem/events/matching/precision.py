@@ -14,6 +14,7 @@ from fastpem.events.matching.grids import (
     MANY_VALUES,
     MOST_SENTINELS,
     Grid,
+    Rounder,
     Tally,
     are_one_number,
 )
@@ -22,14 +23,13 @@ from fastpem.kernels.lookup import count_up_to
 _CLOSE = 0.01  # Of a value, and of the gaps to the next values. Eight bits come this close.
 _CLEAR = 5.0  # Standard deviations.
 _BETTER = 2.0  # In squared pulls. A wrong way of rounding can add this much to a chance difference.
-_GLANCE = 2**14  # Events that are enough to tell how many lie on a grid.
 _GOLDEN = 0.6180339887498949
 
 
 class Way(NamedTuple):
     """A way to round, and what it takes off a value in steps, given a uniform random number."""
 
-    rounding: Callable[[Floats], Floats]
+    rounding: Rounder
     loss: Callable[[Floats, Floats], Floats]
 
 
@@ -78,13 +78,14 @@ class Precision:
     """That of some observed values, prepared for rounding many simulated samples to it."""
 
     def __init__(self, observed: Floats, way: Way = NEAREST) -> None:
-        self._observed, self._tally, self._way = observed, Tally.of(observed), way
+        self._tally, self._way = Tally.of(observed), way
+        self._has_ties = len(self._tally.values) < len(observed)
 
     def rounded(self, column: Floats) -> Floats:
         """Simulated values on the grid of the observed ones, if those have one that they lack."""
-        if len(self._tally.values) == len(self._observed):
+        if not self._has_ties:
             return column
-        onto = _onto(0, [self._observed, column], [self._tally, Tally.of(column)])
+        onto = _onto(0, [self._tally, Tally.of(column)])
         return onto.applied([self._tally.values, column], self._way)[1] if onto else column
 
 
@@ -151,40 +152,39 @@ def _twins(first: Tally, second: Tally) -> Integers:
     return np.array([places, nearest - 2])[:, is_twin]
 
 
-def coarser_rounding(columns: list[Floats], tallies: list[Tally]) -> Rounding | None:
+def coarser_rounding(tallies: list[Tally]) -> Rounding | None:
     """The rounding that only one of two samples has had, if any."""
     values = tallies[0].telling
     return max(
-        filter(None, (_onto(side, columns, tallies) for side in (0, 1))),
+        filter(None, (_onto(side, tallies) for side in (0, 1))),
         key=lambda rounding: np.log(rounding.grid.steps_at(values)).mean(),
         default=None,
     )
 
 
-def _onto(side: int, columns: list[Floats], tallies: list[Tally]) -> Rounding | None:
+def _onto(side: int, tallies: list[Tally]) -> Rounding | None:
     """The rounding to one side's grid, if the other side is not on that."""
     own, other, grid = tallies[side], tallies[1 - side], tallies[side].grid
-    if not grid or not _is_foreign(grid, own, columns[side], columns[1 - side]):
+    if not grid or not _is_foreign(own, other):
         return None
-    sentinels = np.intersect1d(own.telling, other.values[other.counts > 1])
+    sentinels = np.intersect1d(own.sentinels, other.values[other.counts > 1])
     former = [None, other.grid][:: 1 - 2 * side]
-    return Rounding(grid, former, sentinels[~grid.holds(sentinels)])
+    return Rounding(grid, former, sentinels)
 
 
-def _is_foreign(grid: Grid, tally: Tally, own: Floats, other: Floats) -> bool:
+def _is_foreign(own: Tally, other: Tally) -> bool:
     """Whether clearly more of one sample lies on its grid than of the other.
 
     A signal may differ from the few values of a flag or a count, and must not be rounded to them.
     """
-    sentinels = tally.telling[~grid.holds(tally.telling)]
-    glances = [values[:: 1 + len(values) // _GLANCE] for values in (own, other)]
-    strays = [x[~grid.holds(x) & ~np.isin(x, sentinels)] for x in glances]
-    counts, sizes = (np.array([*map(len, both)]) for both in (strays, glances))
+    strays = own.strays_among(other.glance)
+    counts = np.array([own.n_strays, len(strays)])
+    sizes = np.array([len(own.glance), len(other.glance)])
     pooled, difference = counts.sum() / sizes.sum(), np.diff(counts / sizes)[0]
     if difference <= _CLEAR * np.sqrt(pooled * (1 - pooled) * (1 / sizes).sum()):
         return False
-    is_mostly_off = difference >= 0.5 and len(np.unique(strays[1])) >= MANY_VALUES
-    return bool(len(tally.telling) >= MANY_VALUES or is_mostly_off)
+    is_mostly_off = difference >= 0.5 and len(np.unique(strays)) >= MANY_VALUES
+    return bool(len(own.telling) >= MANY_VALUES or is_mostly_off)
 
 
 def _largest_misfit(columns: list[Floats], shares: list[Floats]) -> float:

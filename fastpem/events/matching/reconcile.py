@@ -77,7 +77,7 @@ def reconcile(simulation: Sample, data: Floats) -> Reconciled:
         if sum(len(tally.values) for tally in tallies) == sum(map(len, columns)):
             continue
         n_tied += 1
-        if rounding := coarser_rounding(columns, tallies):
+        if rounding := coarser_rounding(tallies):
             roundings[j], precision[name] = rounding, str(rounding.grid)
         elif (spelled := respelled(columns[1], *tallies[::-1])) is not None:
             data, precision[name] = _with_column(data, j, spelled), "the digits of the simulation"

@@ -5,6 +5,7 @@ likeliest smaller one. It is linear in the counts, so a Fourier transform gives 
 many toys would.
 """
 
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -16,19 +17,22 @@ _N_PLACES, _REACH, _LONGEST_JUMP = 2048, 10.0, 3.0  # The last two are in standa
 _MANY, _SHORTEST_JUMP = 30, 12  # So many events, of fewer places each, have a Gaussian sum.
 _TIE = 1 / 3  # Noise below this share of one event's jump only breaks ties, and is left out.
 _LEAST_CLB = 1e-9  # The transform's rounding hides smaller ones.
+_NEGLIGIBLE = -40.0  # The log of a wave's amplitude. Most are below it, and need no exponential.
+_PLACES = np.arange(float(_N_PLACES))
+_FREQUENCIES = 2 * np.pi * np.fft.rfftfreq(_N_PLACES)
 
 
 class _Distributions(NamedTuple):
     """The distributions of the statistic less its measured value, with each yield and with none."""
 
-    places: Floats  # (2, yields, places)
-    cumulative: Floats
+    lowest: Floats  # (2, yields, 1): the statistic at the first place
+    cumulative: Floats  # (2, yields, places)
 
     def cls(self, statistics: Floats) -> Floats:
         """CLs at the `statistics` (yields, any). One place more counts as a tie."""
         with_signal, without = (
-            np.array([*map(np.interp, statistics + 1, *own, strict=True)])
-            for own in zip(*self, strict=True)
+            np.array([*map(np.interp, statistics + 1 - lowest, repeat(_PLACES), cumulative)])
+            for lowest, cumulative in zip(*self, strict=True)
         )
         return np.where(without > _LEAST_CLB, with_signal / without.clip(min=_LEAST_CLB), np.nan)
 
@@ -45,7 +49,7 @@ def expected_cls(fits: Fits, asimov: Counts, levels: Floats) -> Floats:
     """CLs where the statistic is at some quantiles of pure background: (yields, levels)."""
     found = _distributions(fits, asimov)
     quantiles = (found.cumulative[1, :, None] < levels[:, None]).sum(axis=-1)
-    return found.cls(np.take_along_axis(found.places[1], quantiles, axis=1))
+    return found.cls(found.lowest[1] + quantiles)
 
 
 def _distributions(fits: Fits, measured: Counts) -> _Distributions:
@@ -74,9 +78,20 @@ def _distributions(fits: Fits, measured: Counts) -> _Distributions:
     rates = np.zeros((2, len(tested), _N_PLACES))
     np.add.at(rates, (*np.indices(means.shape)[:2], long), means * (long != 0))
     rates[..., 1] = rates[..., -1] = noise * is_felt / 2
-    spectrum = np.fft.rfft(rates)
-    probabilities = np.fft.irfft(np.exp(spectrum - spectrum[..., :1]))
-    centres = np.rint((means * long).sum(axis=-1, keepdims=True)).astype(np.intp)
-    sums = centres + np.arange(_N_PLACES) - _N_PLACES // 2
-    cumulative = np.take_along_axis(probabilities, sums % _N_PLACES, axis=-1).cumsum(axis=-1)
-    return _Distributions(sums + (drift * is_felt - long @ seen)[..., None], cumulative)
+    lowest = np.rint((means * long).sum(axis=-1)) - _N_PLACES // 2
+    cumulative = _compound_poisson(rates, lowest[..., None])
+    return _Distributions((lowest + drift * is_felt - long @ seen)[..., None], cumulative)
+
+
+def _compound_poisson(rates: Floats, lowest: Floats) -> Floats:
+    """The cumulative distribution, from `lowest` on, of a sum of jumps with a rate for each length.
+
+    The arrays are reused, since fresh memory would cost as much as the transforms.
+    """
+    waves = np.fft.rfft(rates)
+    waves.real -= rates.sum(axis=-1, keepdims=True)
+    waves.imag += lowest % _N_PLACES * _FREQUENCIES
+    matters = waves.real > _NEGLIGIBLE
+    np.exp(waves, out=waves, where=matters)
+    waves *= matters
+    return np.fft.irfft(waves, out=rates).cumsum(axis=-1, out=rates)

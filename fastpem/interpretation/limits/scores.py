@@ -9,6 +9,7 @@ from fastpem.arrays import Floats, Integers
 from fastpem.background.fit import Background, fit_scores
 from fastpem.events.samples import Sample, effective_weights
 from fastpem.interpretation.limits.counts import BinnedSample
+from fastpem.kernels.lookup import count_up_to
 from fastpem.model.mixture import Mixture
 from fastpem.progress import unwatched
 
@@ -81,7 +82,7 @@ def score_edges(signal: tuple[Floats, Floats], background: tuple[Floats, Floats]
 
 
 def bins_of(edges: Floats, scores: Floats) -> Integers:
-    return np.searchsorted(edges, scores, side="right")
+    return count_up_to(edges, scores)
 
 
 def template_of(edges: Floats, scores: Floats, sample: Sample) -> BinnedSample:
