@@ -137,7 +137,7 @@ class _Notice(event.Listener):
 
     def on_start(self, _: Any) -> None:
         if self._unsaid.acquire(blocking=False) and sys.stderr:
-            notice = "fastpem: compiling for this CPU, which takes under a minute the first time."
+            notice = "fastpem: compiling for this CPU, which takes about a minute the first time."
             print(notice, file=sys.stderr)
 
     def on_end(self, _: Any) -> None:
