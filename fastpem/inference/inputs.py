@@ -178,6 +178,15 @@ def require_same_simulation(background: Background, sample: Sample) -> None:
         )
 
 
+def require_same_data(result: SearchResult, n_given: int, n_kept: int) -> None:
+    """A result of format 1 counts all events, and a later one leaves out copies and masks."""
+    if result.n_observed not in (n_given, n_kept):
+        raise ValueError(
+            f"The search had {result.n_observed:,} observed events, but `data` has {n_kept:,}. "
+            "Pass the same data, or search these first."
+        )
+
+
 def declared_columns(result: SearchResult) -> dict[str, Any]:
     columns = result.settings.variation_columns.items()
     return {name: UpDown(*own) if len(own) > 1 else own[0] for name, own in columns}

@@ -35,6 +35,7 @@ from fastpem.inference.comparison import (
     stream,
 )
 from fastpem.inference.fingerprint import fingerprint
+from fastpem.inference.inputs import require_same_data
 from fastpem.inference.local import local_significance
 from fastpem.inference.result import Outcome, SearchResult, SearchSettings
 from fastpem.inference.toy_plan import ToyPlan
@@ -199,7 +200,9 @@ def sidebands_again(result: SearchResult, data: EventsLike) -> Sidebands:
     """Those of a search in sidebands, which may have been loaded from a file."""
     background = result.background
     observed = replace(background.simulation, values=background.read_data(data), weights=ABSENT)
-    return sidebands_of(observed, result.settings.scope, result.seed, False)[0]
+    sidebands, _ = sidebands_of(observed, result.settings.scope, result.seed, False)
+    require_same_data(result, len(observed.values), len(sidebands.data.values))
+    return sidebands
 
 
 def _fitted_signal(

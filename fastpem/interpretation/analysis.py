@@ -15,6 +15,7 @@ from fastpem.events.tables import EventsLike
 from fastpem.inference.comparison import Question, adjust
 from fastpem.inference.inputs import (
     read_simulation_again,
+    require_same_data,
     require_same_simulation,
     variations_again,
 )
@@ -59,7 +60,7 @@ class Analysis:
         if isinstance(search, SearchResult) and scope.resonance:
             sidebands = sidebands_again(search, data)
             samples = _as_they_are(sidebands.simulation(), sidebands.data.values)
-            return cls(search, samples, {}, sidebands)._with_the_same_data()
+            return cls(search, samples, {}, sidebands)
         declared = (
             checked_variations(variations)
             if isinstance(search, Blind)
@@ -72,9 +73,10 @@ class Analysis:
             samples, varied, _ = masked(_as_they_are(sample, sample.values[:0]), varied, scope)
             typical = search.typical_data(samples.simulation, rng)
             return cls(search, samples._replace(data=typical), varied)
-        samples = reconcile(sample, background.read_data(data))
+        samples = reconcile(sample, observed := background.read_data(data))
         samples, varied, _ = masked(samples, following(varied, samples), scope)
-        return cls(search, samples, varied)._with_the_same_data()
+        require_same_data(search, len(observed), len(samples.data))
+        return cls(search, samples, varied)
 
     @property
     def is_blind(self) -> bool:
@@ -114,14 +116,6 @@ class Analysis:
             kept, in_range = self.sidebands.in_range(kept)
             return kept, share * in_range
         return kept if self.is_blind else self.rounded_like_data(kept), share
-
-    def _with_the_same_data(self) -> Analysis:
-        if (n_events := len(self.samples.data)) != self.search.n_observed:
-            raise ValueError(
-                f"The search had {self.search.n_observed:,} observed events, but `data` has "
-                f"{n_events:,}. Pass the same data, or search these first."
-            )
-        return self
 
 
 def _as_they_are(simulation: Sample, data: Floats) -> Reconciled:

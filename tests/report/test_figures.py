@@ -112,7 +112,16 @@ def test_sentinels_and_a_search_that_found_nothing(rng):
     with pytest.raises(ValueError, match="no toys"):
         plot.toys(result)
     with pytest.raises(ValueError, match="no column 'm'"):
-        plot.distribution(result, events, events, "m")
+        plot.distribution(result, events[:1000], events[1000:], "m")
+
+
+@pytest.mark.parametrize("draw", [plot.summary, plot.distribution, plot.correction])
+def test_a_figure_refuses_other_samples_than_the_search_had(case, draw):
+    result, simulation, data, _ = case
+    with pytest.raises(ValueError, match="had 20,000 simulated events, but `simulation` has 4,150"):
+        draw(result, data, simulation)
+    with pytest.raises(ValueError, match="had 4,150 observed events, but `data` has 1,000"):
+        draw(result, simulation, {name: column[:1000] for name, column in data.items()})
 
 
 def test_the_core_needs_no_extra():

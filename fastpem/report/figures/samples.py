@@ -12,7 +12,13 @@ from fastpem.events.columns import Variable, require_name
 from fastpem.events.matching.reconcile import reconcile
 from fastpem.events.samples import Sample, WeightsLike, effective_weights
 from fastpem.events.tables import EventsLike, Table, open_table
-from fastpem.inference.inputs import declared_columns, read_signal, read_simulation_again
+from fastpem.inference.inputs import (
+    declared_columns,
+    read_signal,
+    read_simulation_again,
+    require_same_data,
+    require_same_simulation,
+)
 from fastpem.inference.masks import masked
 from fastpem.inference.result import SearchResult
 from fastpem.inference.sidebands import sidebands_again
@@ -95,7 +101,11 @@ class FigureSamples:
             given, observed, label = sidebands.simulation(signal), sidebands.data, "Sidebands"
         else:
             given, _ = read_simulation_again(signal.background, simulation, weights, {}, rng)
-            samples = masked(reconcile(given, signal.background.read_data(data)), {}, scope)[0]
+            require_same_simulation(signal.background, given)
+            values = signal.background.read_data(data)
+            samples = masked(reconcile(given, values), {}, scope)[0]
+            if isinstance(result, SearchResult):
+                require_same_data(result, len(values), len(samples.data))
             rows = given.rows[:0] if samples.data_rows is None else samples.data_rows
             observed = replace(given, values=samples.data, weights=ABSENT, rows=rows)
             given, label, tables = samples.simulation, "Simulation", [open_table(data, "the data")]
