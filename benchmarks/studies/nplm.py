@@ -18,7 +18,7 @@ PEAKS = {
 
 
 def signal_events(name, rng):
-    if name == "broad":  # 256 x^2 exp(-8x) over 8 exp(-8x), in units of 1/8.
+    if name.startswith("broad"):  # 256 x^2 exp(-8x) over 8 exp(-8x), in units of 1/8.
         return rng.gamma(3, size=rng.poisson(90))
     n_events, mean, width = PEAKS[name][0]
     return rng.normal(mean, width, rng.poisson(n_events))
@@ -29,12 +29,15 @@ def experiment(name, seed):
     rng = np.random.default_rng([seed, 2])
     data = np.append(rng.exponential(size=rng.poisson(2000)), signal_events(name, rng))
     simulation = rng.exponential(size=200_000)
-    result = fastpem.search(simulation, data, expected_background=2000, n_toys=2222, rng=seed)
+    options = {"mismodelling": None} if name == "broad-trusted" else {}
+    result = fastpem.search(
+        simulation, data, **options, expected_background=2000, n_toys=2222, rng=seed
+    )
     return result.significance, best_significance(result)
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, 200, [*PEAKS, "broad"])
+    options = arguments(__doc__, 200, [*PEAKS, "broad", "broad-trusted"])
     print_row("signal", "P(Z > 3)", "NPLM", "P(Z > 2)", "NPLM", "median Z")
     for name in options.names:
         counted, best = np.transpose(over_seeds(partial(experiment, name), options.seeds))
