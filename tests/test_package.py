@@ -6,6 +6,8 @@ import re
 import shlex
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -126,3 +128,12 @@ def test_the_demo_prints_the_estimate_beside_the_truth(capsys, monkeypatch):
     assert "counted by splitting" in output
     estimate, truth = map(int, re.search(r"signal events +(\d+) +(\d+)", output).groups())
     assert estimate == pytest.approx(truth, abs=20)
+
+
+def test_the_import_leaves_out_the_slow_parts_of_scipy():
+    """SciPy loads them on first use, if they are written as `scipy.optimize.minimize`."""
+    code = "import fastpem, sys; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    slow = {f"scipy.{part}" for part in ("interpolate", "ndimage", "optimize", "spatial", "stats")}
+    assert "fastpem.sidebands.conditional" in loaded
+    assert not slow.intersection(loaded)

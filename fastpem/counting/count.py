@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import erfcx, ndtri, pdtrc
-from scipy.stats import rankdata
 
 from fastpem.counting.splitting import Splitting, TailEstimate
 from fastpem.counting.toys import ENOUGH_EXCEEDANCES, Toys, p_value, reaches
@@ -58,7 +57,8 @@ class Count(NamedTuple):
     def ranks(self) -> np.ndarray:
         """From the largest statistic down, and the data's first. A failed toy ranks first."""
         values = np.append(self.statistic, self.toys.statistics)
-        return rankdata(-np.where(np.isnan(values), np.inf, values), method="max")
+        values[np.isnan(values)] = np.inf
+        return len(values) - np.searchsorted(np.sort(values), values)
 
 
 def significance_error(estimate: TailEstimate) -> float:

@@ -1,6 +1,7 @@
 """An order in which neighbouring events follow one another, and thinning along it."""
 
 import numpy as np
+import scipy
 from scipy.special import ndtri
 
 from fastpem.arrays import Floats, Integers
@@ -20,9 +21,7 @@ def ranks_of(values: Floats) -> Floats:
 
 def neighbourly_order(ranks: Floats, rng: np.random.Generator) -> Integers:
     """The order of a k-d tree's leaves. Equal events come in random order."""
-    from scipy.spatial import KDTree  # Slow to import, and seldom needed.
-
-    return KDTree(ndtri(ranks) + 1e-9 * rng.random(ranks.shape), leafsize=2).indices
+    return scipy.spatial.KDTree(ndtri(ranks) + 1e-9 * rng.random(ranks.shape), leafsize=2).indices
 
 
 def pooling_order(values: Floats, rng: np.random.Generator) -> Integers:

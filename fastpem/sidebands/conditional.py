@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import scipy
 
 from fastpem.arrays import Floats, Integers
 from fastpem.background.fit import fitted_part
@@ -79,7 +79,8 @@ class Conditional:
                 "sharply for its sidebands to be trusted, as it does at a kinematic limit. Leave "
                 "one of them out, or divide it by the resonant variable."
             )
-        log_norms = CubicSpline(nodes, dependence.log_norms(x), bc_type="natural")(places)
+        spline = scipy.interpolate.CubicSpline(nodes, dependence.log_norms(x), bc_type="natural")
+        log_norms = spline(places)
         return cls(transform, whitening, dependence, shapes, log_norms)
 
     def amplitudes(self, events: Floats) -> Floats:

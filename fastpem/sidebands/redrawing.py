@@ -8,7 +8,7 @@ are then exchangeable. Where it is wrong but smooth, short steps still keep the 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.ndimage import minimum_filter1d
+import scipy
 
 from fastpem.arrays import Floats
 from fastpem.bumps.scope import Resonance, Scope
@@ -102,5 +102,5 @@ def _unrounded(values: Floats, rng: np.random.Generator) -> Floats:
     distinct, places = np.unique(values, return_inverse=True)
     if not 1 < len(distinct) < 0.9 * len(values):
         return values
-    steps = minimum_filter1d(np.diff(distinct, append=np.inf), 41)
+    steps = scipy.ndimage.minimum_filter1d(np.diff(distinct, append=np.inf), 41)
     return values + steps[places] * rng.uniform(-0.5, 0.5, len(values))

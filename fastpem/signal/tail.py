@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from fastpem.arrays import Floats
 from fastpem.em.likelihood import Likelihood
@@ -81,7 +81,7 @@ class TailFit:
             return costs[0] - self._offset, (costs[1:] - costs[0]) / _STEP
 
         start = self.numbers.clip(*limits.T)
-        found = minimize(
+        found = scipy.optimize.minimize(
             cost_and_slopes, start, jac=True, bounds=limits, options={"ftol": 1e-4, "maxiter": 100}
         )
         return replace(self, numbers=found.x, log_likelihood=-found.fun - self._offset)
