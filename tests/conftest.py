@@ -1,4 +1,5 @@
 import os
+import signal
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -18,6 +19,16 @@ def pytest_xdist_setupnodes():
 @pytest.fixture
 def rng():
     return np.random.default_rng(2027)
+
+
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    numbers = signal.SIGINT, signal.SIGTERM
+    before = [signal.signal(number, signal.default_int_handler) for number in numbers]
+    yield
+    after = [*map(signal.signal, numbers, before, strict=True)]
+    assert after == [signal.default_int_handler] * 2
 
 
 @pytest.fixture(autouse=True)

@@ -149,6 +149,7 @@ def test_without_an_excess_nothing_is_split():
     assert not fastpem.search(*samples(0), max_sigma=5, rng=0).splitting.runs
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_keeps_the_finished_runs(monkeypatch):
     def stopping(test, job, *rest, run=running._run):
         if job.number:

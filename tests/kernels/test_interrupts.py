@@ -12,13 +12,7 @@ from fastpem.kernels.compiler.jit import Kernel
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM]
 
-
-@pytest.fixture(autouse=True)
-def handlers():
-    before = [signal.signal(number, signal.default_int_handler) for number in SIGNALS]
-    yield
-    after = [*map(signal.signal, SIGNALS, before, strict=True)]
-    assert after == [signal.default_int_handler] * 2
+pytestmark = pytest.mark.usefixtures("interruptible")
 
 
 @pytest.fixture
